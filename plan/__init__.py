@@ -1,0 +1,1 @@
+"""The records that all stages share. Nothing here imports torch or TVM."""

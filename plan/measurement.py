@@ -1,0 +1,51 @@
+"""What a device says of a candidate's speed, and under which conditions."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from .finding import Coverage
+from .record import Record, digest_of
+from .signature import Axes
+
+Timing = Literal["measured", "estimated"]
+
+
+class Cell(Record):
+    """The conditions of a timing. Only timings whose cells have the same `kind` are compared."""
+
+    device: Literal["sim", "cpu", "cuda"]
+    hardware: str
+    target: str
+    timing: Timing
+    method: str
+    baseline: str
+    precision: str
+    conditions: dict[str, str | int | float] = Field(default_factory=dict)  # Driver, clocks, temperature.
+
+    @property
+    def kind(self) -> str:
+        return digest_of(self.model_dump(exclude={"conditions"}))[:12]
+
+
+class RowTiming(Record):
+    axes: Axes
+    checked: Coverage
+    latency_us: float
+    baseline_us: float
+    speedup: float
+    interval: tuple[float, float] | None = None  # Of the speedup. An estimate has none.
+    samples_us: tuple[float, ...] = ()
+    baseline_samples_us: tuple[float, ...] = ()  # Paired with `samples_us`.
+    roofline_share: float | None = None
+    library_share: float = 0.0
+    bottleneck: str = ""
+
+
+class Measurement(Record):
+    """Has a timing for every row of the contract, in the contract's order."""
+
+    cell: Cell
+    rows: tuple[RowTiming, ...]
+    speedup: float  # The contract's score.
+    interval: tuple[float, float] | None = None
