@@ -1,0 +1,18 @@
+"""Runs untrusted code with no network, no secrets, a narrow view of the files, and limits."""
+
+from .level import Level, SandboxUnavailable, available_level
+from .limits import Failure, Limits, Outcome
+from .process import Process, spawn
+from .workers import Workers
+
+__all__ = [
+    "Failure",
+    "Level",
+    "Limits",
+    "Outcome",
+    "Process",
+    "SandboxUnavailable",
+    "Workers",
+    "available_level",
+    "spawn",
+]

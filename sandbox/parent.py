@@ -1,0 +1,151 @@
+"""The warm parent: imports once, then forks for each call and watches the forks.
+
+It never reads a request, a reply or any output, so no fork inherits anything of another's.
+"""
+
+import contextlib
+import gc
+import importlib
+import json
+import os
+import select
+import signal
+import socket
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+
+from . import child, landlock, linux, scratch, tree
+from .limits import Failure, Limits, describe_bytes
+
+READY = b"ready"
+_TICK_S = 0.05
+
+Ending = tuple[Failure | None, str]
+
+
+@dataclass
+class Call:
+    pid: int  # And its process group.
+    limits: Limits
+    status: socket.socket  # The caller closes it to cancel.
+    output: int
+    folder: str
+    started: float
+
+
+class Parent:
+    def __init__(self, control: socket.socket, grants: list[landlock.Grant] | None) -> None:
+        self.control = control
+        self.grants = grants
+        self.calls: dict[int, Call] = {}  # By the descriptor of their status.
+        self.resident_bytes = tree.resident_bytes(os.getpid())
+        self.child_ended, wake = os.pipe2(os.O_NONBLOCK)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+
+    def serve(self) -> None:
+        inspected = time.monotonic()
+        while True:
+            for descriptor in self._wait():
+                if descriptor == self.child_ended:
+                    self._collect()
+                elif descriptor in self.calls:
+                    self._end(self.calls[descriptor], ("cancelled", "was cancelled"))
+                elif descriptor == self.control.fileno() and not self._accept():
+                    return
+            if time.monotonic() - inspected >= _TICK_S:
+                self._inspect()
+                inspected = time.monotonic()
+
+    def _wait(self) -> list[int]:
+        """The control socket comes last, since a new call may reuse the descriptor of one that ended."""
+        poll = select.poll()
+        for descriptor in (self.child_ended, self.control.fileno(), *self.calls):
+            poll.register(descriptor, select.POLLIN)
+        ready = [descriptor for descriptor, _ in poll.poll(1000 * _TICK_S if self.calls else None)]
+        return sorted(ready, key=lambda descriptor: descriptor == self.control.fileno())
+
+    def _accept(self) -> bool:
+        message, descriptors, _, _ = socket.recv_fds(self.control, 1 << 16, 3)
+        if not message:
+            return False
+        function, fields = json.loads(message)
+        limits, (data, status, output) = Limits(**fields), descriptors
+        folder = tempfile.mkdtemp(prefix="call-")
+        if (pid := os.fork()) == 0:
+            child.serve(function, limits, data, output, folder, self.grants)
+        with contextlib.suppress(OSError):  # Whichever of the two comes first makes the group.
+            os.setpgid(pid, pid)
+        os.close(data)
+        self.calls[status] = Call(pid, limits, socket.socket(fileno=status), output, folder, time.monotonic())
+        return True
+
+    def _collect(self) -> None:
+        os.read(self.child_ended, 1 << 16)
+        for call in list(self.calls.values()):
+            # Not reaped yet, so the group's number cannot pass to another process before it is killed.
+            if ended := os.waitid(os.P_PID, call.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                self._end(call, _ending(ended.si_code, ended.si_status, call.limits))
+
+    def _inspect(self) -> None:
+        groups: dict[int, list[int]] = {}
+        for pid in tree.descendants(os.getpid()):
+            with contextlib.suppress(ProcessLookupError):
+                groups.setdefault(os.getpgid(pid), []).append(pid)
+        for call in list(self.calls.values()):
+            seconds = time.monotonic() - call.started
+            excess = tree.excess(groups.get(call.pid, []), call.limits, seconds, self.resident_bytes)
+            if ending := excess or _wrote_too_much(call):
+                self._end(call, ending)
+
+    def _end(self, call: Call, ending: Ending) -> None:
+        os.killpg(call.pid, signal.SIGKILL)
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                os.waitpid(-call.pid, 0)
+        ending = _wrote_too_much(call) or ending
+        scratch.remove(call.folder)
+        with contextlib.suppress(OSError):
+            call.status.send(json.dumps(ending).encode())
+        del self.calls[call.status.fileno()]
+        call.status.close()
+        os.close(call.output)
+
+
+def _wrote_too_much(call: Call) -> Ending | None:
+    if os.fstat(call.output).st_size > call.limits.output_bytes:
+        return "output", f"printed more than {describe_bytes(call.limits.output_bytes)}"
+    if scratch.holds_more_than(call.folder, call.limits.scratch_bytes):
+        return "output", f"wrote more than {describe_bytes(call.limits.scratch_bytes)} of files"
+    return None
+
+
+def _ending(cause: int, status: int, limits: Limits) -> Ending:
+    if cause != os.CLD_EXITED:
+        names = {number.value: number.name for number in signal.Signals}
+        return "signal", f"was ended by {names.get(status, f'signal {status}')}"
+    if status == child.OUT_OF_MEMORY:
+        return tree.out_of_memory(limits)
+    if status == child.RAISED:
+        return "exit", "raised an exception"
+    return ("exit", f"exited with status {status}") if status else (None, "")
+
+
+def main(descriptor: int) -> None:
+    control = socket.socket(fileno=descriptor)
+    setup = json.loads(control.recv(1 << 20))
+    linux.prctl(linux.SET_CHILD_SUBREAPER, 1)
+    sys.path += setup["import_path"]
+    gc.disable()  # Imports make little garbage, and collecting takes a tenth of their time.
+    for name in setup["preload"]:
+        getattr(importlib.import_module(name), "warm_up", lambda: None)()
+    gc.freeze()  # A fork's collector then leaves the parent's pages alone.
+    gc.enable()
+    grants = list(landlock.reading(setup["readable"], setup["hidden"])) if setup["confined"] else None
+    parent = Parent(control, grants)
+    sys.stdout.flush()
+    control.send(READY)
+    parent.serve()
+    os._exit(0)

@@ -1,0 +1,93 @@
+"""The files that confined code may see."""
+
+import functools
+import glob
+import os
+import site
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+_ROOT = Path(__file__).resolve().parent.parent
+_ANSWERS = ("contracts/catalog", "zoo/kernels")
+
+# Never a whole prefix: projects live in /usr/src, and a virtual environment may be a project's root.
+_INSTALLATION = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share", "pyvenv.cfg")
+_SYSTEM = (
+    "/etc/alternatives", "/etc/group", "/etc/ld.so.cache", "/etc/localtime", "/etc/nsswitch.conf",
+    "/etc/os-release", "/etc/passwd", "/nix/store", "/sys/devices/system", "/sys/kernel/mm",
+)  # fmt: skip
+_NETWORK = (
+    "/etc/ca-certificates", "/etc/gai.conf", "/etc/hosts", "/etc/pki/ca-trust", "/etc/pki/tls/certs",
+    "/etc/resolv.conf", "/etc/ssl/cert.pem", "/etc/ssl/certs", "/etc/ssl/openssl.cnf",
+)  # fmt: skip
+_GPU = ("/sys", "/opt/nvidia", "/usr/local/cuda*", "/usr/local/nvidia", "/usr/lib/wsl")
+_GPU_DEVICES = ("/dev/nvidia*", "/dev/dxg")
+
+PLAIN_DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
+
+
+@dataclass(frozen=True)
+class Sight:
+    readable: list[str]
+    writable: list[str]
+    hidden: list[str]  # Inside something readable.
+    devices: list[str]
+    network: bool
+
+
+Paths = Iterable[str | os.PathLike[str]]
+
+
+def sight_of(readable: Paths, writable: Paths, hidden: Paths, *, network: bool, gpu: bool) -> Sight:
+    extra = [*(_NETWORK if network else ()), *(_matching(_GPU) if gpu else ())]
+    return Sight(
+        readable=_existing([*_installed(), *extra, *readable]),
+        writable=[os.path.abspath(path) for path in writable],
+        hidden=_existing(map(os.path.realpath, [*(_ROOT / name for name in _ANSWERS), *hidden])),
+        devices=_matching(_GPU_DEVICES) if gpu else [],
+        network=network,
+    )
+
+
+def base_environment() -> dict[str, str]:
+    """Enough to start this interpreter with its packages, and nothing else of the caller's."""
+    environment = {
+        "PATH": f"{os.path.dirname(sys.executable)}:/usr/local/bin:/usr/bin:/bin",
+        "LANG": "C.UTF-8",
+        "PYTHONDONTWRITEBYTECODE": "1",
+    }
+    if site.ENABLE_USER_SITE:
+        environment["PYTHONUSERBASE"] = site.getuserbase()
+    if "LD_LIBRARY_PATH" in os.environ:
+        environment["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
+    return environment
+
+
+@functools.cache
+def _installed() -> tuple[str, ...]:
+    prefixes = ("/", "/usr", "/usr/local", sys.base_prefix, sys.prefix)
+    return (
+        *(os.path.join(prefix, name) for prefix in prefixes for name in _INSTALLATION),
+        *_SYSTEM,
+        *_links_from(sys.executable),
+        *(path for path in sys.path if os.path.basename(path) in ("site-packages", "dist-packages")),
+        *(str(marker.parent) for marker in _ROOT.glob("*/__init__.py")),
+    )
+
+
+def _links_from(path: str) -> list[str]:
+    """The folders through which a chain of symbolic links leads."""
+    if not os.path.islink(path):
+        return []
+    target = os.path.normpath(os.path.join(os.path.dirname(path), os.readlink(path)))
+    return [os.path.dirname(target), *_links_from(target)]
+
+
+def _matching(patterns: Iterable[str]) -> list[str]:
+    return [path for pattern in patterns for path in glob.glob(pattern)]
+
+
+def _existing(paths: Paths) -> list[str]:
+    return sorted({os.path.abspath(path) for path in paths if os.path.exists(path)})

@@ -1,0 +1,189 @@
+"""Calls into fresh, confined forks of a warm parent."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import socket
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+from ..plan.errors import MachineFault
+from . import wire
+from .level import Level, choose_level
+from .limits import Limits, Outcome, describe_bytes
+from .parent import READY
+from .process import python_command, spawn
+from .sight import Paths, sight_of
+
+_START_S = 600
+_GRACE_S = 30  # The parent keeps the time limit. This is for a parent that has stopped answering.
+_ENVIRONMENT = {
+    # A thread pool does not survive a fork.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "PYTHONHASHSEED": "0",
+}
+_CANCELLED = Outcome(None, "cancelled", "was cancelled", "")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Setup:
+    preload: list[str]
+    import_path: list[str]
+    readable: list[str]
+    hidden: list[str]
+    confined: bool
+
+
+class _Connection:
+    """One warm parent, from the caller's side."""
+
+    def __init__(self, setup: _Setup, level: Level, env: Mapping[str, str]) -> None:
+        self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._log = open(os.memfd_create("shoal-log"), "rb")  # noqa: SIM115
+        self._starting = threading.Lock()
+        self._ready = False
+        with theirs:
+            self._process = spawn(
+                python_command("parent", theirs.fileno()),
+                env={**_ENVIRONMENT, **env},
+                readable=setup.readable,
+                hidden=setup.hidden,
+                level=level,
+                allow_unsandboxed=True,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=[theirs.fileno()],
+            )
+            self._control.send(json.dumps(dataclasses.asdict(setup)).encode())
+        wire.set_patience(self._control, _START_S)
+
+    def wait_until_ready(self) -> None:
+        with self._starting:
+            with contextlib.suppress(OSError):
+                self._ready = self._ready or self._control.recv(len(READY)) == READY
+            if not self._ready:
+                said = "" if self._log.closed else _text_of(self._log.fileno(), 1 << 20)[-2000:]
+                raise MachineFault(f"the sandbox's worker did not start:\n{said}".strip())
+
+    def call(self, function: str, request: bytes, limits: Limits) -> Outcome:
+        """Raises OSError when the parent has gone."""
+        self.wait_until_ready()
+        data, their_data = socket.socketpair()
+        status, their_status = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with data, status, open(os.memfd_create("shoal-output"), "ab") as output:
+            with their_data, their_status:
+                order = json.dumps([function, dataclasses.asdict(limits)]).encode()
+                socket.send_fds(
+                    self._control, [order], [their_data.fileno(), their_status.fileno(), output.fileno()]
+                )
+            for channel in (data, status):
+                wire.set_patience(channel, limits.seconds + _GRACE_S)
+            try:
+                reply = _exchange(data, request, limits)
+                failure, detail = json.loads(status.recv(1 << 16) or _gone())
+            except wire.TooLong:
+                reply, failure, detail = (
+                    None,
+                    "output",
+                    f"returned more than {describe_bytes(limits.reply_bytes)}",
+                )
+            if failure is None and reply is None:
+                failure, detail = "exit", "exited with status 0 before it answered"
+            return Outcome(
+                None if failure else reply, failure, detail, _text_of(output.fileno(), limits.output_bytes)
+            )
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        with self._starting:
+            self._control.close()
+            self._log.close()
+
+
+def _exchange(data: socket.socket, request: bytes, limits: Limits) -> bytes | None:
+    try:
+        wire.send(data, request)
+        return wire.receive(data, limits.reply_bytes)
+    except OSError:  # The status says why.
+        return None
+
+
+def _gone() -> bytes:
+    raise ConnectionResetError("the warm parent has gone")
+
+
+def _text_of(descriptor: int, limit_bytes: int) -> str:
+    return os.pread(descriptor, min(limit_bytes, os.fstat(descriptor).st_size), 0).decode(errors="replace")
+
+
+class Workers:
+    """A parent that has imported `preload`, and called each module's `warm_up()` if it has one.
+
+    It starts in the background. Calls may overlap, from any thread. The folders of `import_path`
+    are readable and importable.
+    """
+
+    def __init__(
+        self,
+        preload: Sequence[str],
+        *,
+        allow_unsandboxed: bool = False,
+        level: Level | None = None,
+        env: Mapping[str, str] | None = None,
+        readable: Paths = (),
+        hidden: Paths = (),
+        import_path: Paths = (),
+    ) -> None:
+        self.level: Level = choose_level(level, allow_unsandboxed)
+        folders = [os.path.abspath(folder) for folder in import_path]
+        sight = sight_of([*readable, *folders], (), hidden, network=False, gpu=False)
+        self._setup = _Setup(list(preload), folders, sight.readable, sight.hidden, self.level != "none")
+        self._env = dict(env or {})
+        self._lock = threading.Lock()
+        self._connection: _Connection | None = _Connection(self._setup, self.level, self._env)
+
+    def call(self, function: str, request: bytes, limits: Limits = Limits()) -> Outcome:  # noqa: B008
+        """Runs `package.module:name`, from bytes to bytes, in a fork whose folder is an empty scratch.
+
+        Raises MachineFault if no parent can be started.
+        """
+        for _ in range(2):  # The parent's death need not be this call's doing.
+            if (connection := self._connection) is None:
+                break
+            try:
+                return connection.call(function, request, limits)
+            except MachineFault:
+                if self._replace(connection):
+                    raise
+            except OSError:
+                self._replace(connection)
+        return (
+            _CANCELLED if self._connection is None else Outcome(None, "signal", "lost its parent twice", "")
+        )
+
+    def _replace(self, dead: _Connection) -> bool:
+        """Whether it was still in use."""
+        with self._lock:
+            if self._connection is not dead:
+                return False
+            dead.close()
+            self._connection = _Connection(self._setup, self.level, self._env)
+            return True
+
+    def close(self) -> None:
+        """Calls in flight, and later ones, end as `cancelled`."""
+        with self._lock:
+            connection, self._connection = self._connection, None
+        if connection is not None:
+            connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
