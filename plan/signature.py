@@ -11,6 +11,9 @@ class TensorSpec(Record):
     dtype: DType
     shape: tuple[int, ...]
     strides: tuple[int, ...] | None = None  # In elements; None is contiguous.
+    mutable: bool = False  # Updated in place, and compared like an output.
+    static: bool = False  # A weight, which `prepare` may repack.
+    values: tuple[int, ...] | None = None  # Of a `host` input, flattened: the launch code may read them.
 
 
 class ScalarSpec(Record):

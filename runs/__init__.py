@@ -1,0 +1,1 @@
+"""The record of a run: one DuckDB file and one git repository, both only ever appended to."""

@@ -1,0 +1,32 @@
+"""All that the gate learned of one candidate."""
+
+from typing import Literal
+
+from .finding import Coverage, Finding, Verdict, verdict_of
+from .measurement import Measurement
+from .record import Record
+
+Stage = Literal["agent", "build", "analysis", "device"]
+
+
+class Evaluation(Record):
+    stage: Stage  # The last one reached.
+    findings: tuple[Finding, ...] = ()
+    plan_hash: str | None = None
+    techniques: tuple[str, ...] = ()
+    analyzed: tuple[Coverage, ...] = ()  # For each scored row.
+    covered: tuple[str, ...] = ()  # What the analyzers say they covered, shape by shape.
+    measurement: Measurement | None = None
+    profile: str = ""
+    device_s: float = 0.0
+    sandbox: str | None = None
+    seed: int | None = None  # Replays the inputs. Never shown to an agent.
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict_of(self.findings)
+
+    @property
+    def admitted(self) -> bool:
+        """Whether it was timed and nothing spoke against it. `incomplete` is timed only by contract."""
+        return self.measurement is not None and self.verdict != "error"

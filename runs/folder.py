@@ -1,0 +1,69 @@
+"""Where the parts of a run lie, and the lock that gives it one writer."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..plan.errors import UsageError
+
+
+class Busy(UsageError):
+    """Another driver holds the run."""
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def record(self) -> Path:
+        return self.path / "run.duckdb"
+
+    @property
+    def repository(self) -> Path:
+        return self.path / "repo.git"
+
+    @property
+    def worktrees(self) -> Path:
+        return self.path / "worktrees"
+
+    @property
+    def socket(self) -> Path:
+        return self.path / "driver.sock"
+
+    @property
+    def token(self) -> Path:
+        """Not every sandbox can keep an agent from a socket, but each keeps it from this file."""
+        return self.path / "driver.token"
+
+    @property
+    def _lock(self) -> Path:
+        return self.path / "driver.lock"
+
+    def require_run(self) -> None:
+        if not self.record.is_file():
+            raise UsageError(f"{self.path} holds no run (it has no {self.record.name})")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The kernel drops the lock when its holder dies, however it dies."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            if not (self._lock.exists() or self.record.exists()):
+                self._refuse_to_overwrite()
+            lock = self._lock.open("a")
+        except OSError as error:
+            raise UsageError(f"cannot keep a run in {self.path}: {error.strerror}") from None
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise Busy(f"another driver is already running in {self.path}") from None
+            yield
+
+    def _refuse_to_overwrite(self) -> None:
+        for ours in (self.repository, self.worktrees):
+            if ours.exists():
+                raise UsageError(f"{self.path} holds no run, yet has a {ours.name}; choose another --out")

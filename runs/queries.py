@@ -1,0 +1,131 @@
+"""The questions asked of a record, the same for the driver and for a reader."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ..contracts import Contract
+from ..plan.errors import UsageError
+from .frontier import Frontier, Standing
+from .rows import Attempt, Candidate, Event, Note, Outcome, Said, Spend, Submission, Summary
+from .schema import FORMAT, R, from_columns
+
+_PAGE_ROWS = 500
+
+
+class Queries(ABC):
+    @abstractmethod
+    def query(self, sql: str, *parameters: Any) -> list[dict[str, Any]]: ...
+
+    def _rows(self, kind: type[R], clause: str, *parameters: Any) -> list[R]:
+        columns = ", ".join(f'"{name}"' for name in kind.model_fields)
+        return [from_columns(kind, row) for row in self.query(f"SELECT {columns} {clause}", *parameters)]
+
+    def _paged(self, kind: type[R], page_rows: int) -> Iterator[R]:
+        for start in range(0, self.last_id(), page_rows):
+            yield from self._rows(
+                kind, "FROM candidates WHERE id > ? AND id <= ? ORDER BY id", start, start + page_rows
+            )
+
+    def check_format(self) -> None:
+        if not self.query("SELECT 1 FROM information_schema.tables WHERE table_name = 'run'"):
+            raise UsageError("this database is not the record of a Shoal run")
+        found = self.query("SELECT format FROM run")[0]["format"]
+        if found != FORMAT:
+            raise UsageError(f"the run has format {found} and this Shoal reads {FORMAT}; upgrade Shoal")
+
+    def contract(self) -> Contract:
+        return Contract.model_validate_json(self.query("SELECT contract FROM run")[0]["contract"])
+
+    def contract_hash(self) -> str:
+        return self.query("SELECT contract_hash FROM run")[0]["contract_hash"]
+
+    def is_empty(self) -> bool:
+        tables = ("candidates", "reservations", "submissions", "notes")
+        return not any(self.query(f"SELECT 1 FROM {table} LIMIT 1") for table in tables)
+
+    def last_id(self) -> int:
+        return self.query("SELECT coalesce(max(id), 0) AS id FROM candidates")[0]["id"]
+
+    def candidates(self) -> Iterator[Candidate]:
+        return self._paged(Candidate, _PAGE_ROWS)
+
+    def summaries(self) -> Iterator[Summary]:
+        return self._paged(Summary, 20 * _PAGE_ROWS)
+
+    def candidate(self, id: int) -> Candidate:
+        found = self._rows(Candidate, "FROM candidates WHERE id = ?", id) if 0 < id < 1 << 31 else []
+        if not found:
+            raise UsageError(f"the run has no candidate {id}; it has {self.last_id()} in all")
+        return found[0]
+
+    def several(self, ids: Iterable[int]) -> list[Candidate]:
+        wanted = ", ".join(str(int(id)) for id in ids) or "NULL"
+        return self._rows(Candidate, f"FROM candidates WHERE id IN ({wanted}) ORDER BY id")
+
+    def best_id(self) -> int | None:
+        return self.query("SELECT max(id) AS id FROM candidates WHERE promoted")[0]["id"]
+
+    def resolve(self, name: str) -> int:
+        """The id that a user means: a number, or `best`."""
+        if name == "best":
+            if (best := self.best_id()) is None:
+                raise UsageError("the run has no best candidate: none has passed the gate")
+            return best
+        digits = name.removeprefix("#")
+        if not (digits.isascii() and digits.isdigit() and len(digits) < 10):
+            raise UsageError(f"{name!r} is not a candidate's id; give a number, or `best`")
+        return self.candidate(int(digits)).id
+
+    def lineage(self, id: int) -> list[Candidate]:
+        """The candidate and all its ancestors, oldest first."""
+        links = self.query("SELECT id, parents FROM candidates WHERE id <= ? ORDER BY id DESC", id)
+        family = {id}
+        for link in links:  # A parent is always older than its child.
+            if link["id"] in family:
+                family.update(link["parents"])
+        return self.several(family)
+
+    def frontier(self) -> Frontier:
+        frontier = Frontier()
+        for row in self.query(
+            "SELECT id, approach, cell, speedup, row_speedups, promoted FROM candidates "
+            "WHERE speedup IS NOT NULL AND duplicate_of IS NULL ORDER BY id"
+        ):
+            frontier.add(Standing(**row))
+        return frontier
+
+    def spend(self) -> Spend:
+        (row,) = self.query(
+            """SELECT (SELECT count(*) FROM candidates) AS candidates,
+                      (SELECT coalesce(sum(usd), 0) FROM spend) AS usd,
+                      (SELECT coalesce(sum(tokens), 0) FROM spend) AS tokens,
+                      coalesce(greatest((SELECT max(elapsed_s) FROM events),
+                                        (SELECT max(elapsed_s) FROM candidates)), 0) AS elapsed_s,
+                      (SELECT coalesce(max(device_s), 0) FROM events) AS device_s"""
+        )
+        return Spend(**row)
+
+    def unpriced_calls(self) -> int:
+        return self.query("SELECT count(*) AS n FROM charges WHERE usd IS NULL")[0]["n"]
+
+    def waiting_submissions(self) -> list[Submission]:
+        return self._rows(
+            Submission,
+            "FROM submissions s WHERE NOT EXISTS (FROM candidates c WHERE c.submission = s.id) ORDER BY id",
+        )
+
+    def notes(self) -> list[Note]:
+        return self._rows(Note, "FROM notes ORDER BY id")
+
+    def events(self, kind: str) -> list[Event]:
+        return self._rows(Event, "FROM events WHERE kind = ? ORDER BY elapsed_s", kind)
+
+    def recent_outcomes(self, count: int) -> list[Outcome]:
+        return self._rows(Outcome, "FROM outcomes ORDER BY attempt DESC LIMIT ?", count)[::-1]
+
+    def attempt(self, id: int) -> Attempt | None:
+        return next(iter(self._rows(Attempt, "FROM attempts WHERE id = ?", id)), None)
+
+    def transcript(self, attempt: int) -> list[Said]:
+        return self._rows(Said, 'FROM messages WHERE attempt = ? ORDER BY "position"', attempt)

@@ -1,0 +1,117 @@
+"""The record's one writer. It has no statement that changes or deletes a row."""
+
+import itertools
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import duckdb
+
+from ..contracts import Contract
+from ..plan.errors import UsageError
+from ..plan.record import Record
+from .folder import RunFolder
+from .queries import Queries
+from .schema import FORMAT, SCHEMA, TABLES, connect, is_locked, select, to_columns
+
+_READER_WAIT_S = 30
+
+
+class WriteFailed(OSError):
+    """The disk refused a row. What was recorded before is whole."""
+
+
+class Store(Queries):
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+        self._connection = connection
+        self._lock = threading.Lock()
+        self._ids: dict[str, Iterator[int]] = {}
+
+    def query(self, sql: str, *parameters: Any) -> list[dict[str, Any]]:
+        return select(self._connection, sql, list(parameters))
+
+    def next_id(self, kind: type[Record]) -> int:
+        table = TABLES[kind]
+        with self._lock:
+            if table not in self._ids:
+                last = self.query(f"SELECT coalesce(max(id), 0) AS id FROM {table}")[0]["id"]
+                self._ids[table] = itertools.count(last + 1)
+            return next(self._ids[table])
+
+    def append(self, *rows: Record) -> None:
+        """All of the rows or none, on disk when it returns."""
+        inserts = [(TABLES[type(row)], to_columns(row)) for row in rows]
+        with self._lock:
+            try:
+                self._connection.begin()
+                for table, columns in inserts:
+                    marks = ", ".join("?" * len(columns))
+                    self._connection.execute(f"INSERT INTO {table} VALUES ({marks})", [*columns.values()])
+                self._connection.commit()
+            except duckdb.Error as error:
+                with suppress(duckdb.Error):
+                    self._connection.rollback()
+                raise WriteFailed(f"cannot write the record: {error}") from None
+
+    def close(self) -> None:
+        # On a full disk the closing checkpoint fails; the log beside the file still holds every row.
+        with self._lock, suppress(duckdb.Error):
+            self._connection.close()
+
+
+@contextmanager
+def open_store(folder: RunFolder, contract: Contract | None = None) -> Iterator[Store]:
+    """Opens the run, or starts it if a contract is given. The caller holds the folder's lock."""
+    if contract is not None and not folder.record.exists():
+        _create(folder, contract)
+    store = Store(_connect_past_readers(folder))
+    try:
+        store.check_format()
+        if contract is not None and store.contract_hash() != contract.digest:
+            if not store.is_empty():
+                raise UsageError(_changed(folder, store.contract(), contract))
+            # A first start that failed before anything happened must not pin a broken contract.
+            store.close()
+            _create(folder, contract)
+            store = Store(_connect_past_readers(folder))
+        yield store
+    finally:
+        store.close()
+
+
+def _changed(folder: RunFolder, old: Contract, new: Contract) -> str:
+    keys = [key for key in Contract.model_fields if getattr(old, key) != getattr(new, key)]
+    return (
+        f"the contract has changed since the run in {folder.path} began (it differs in {', '.join(keys)}). "
+        "Restore it to resume, or choose another --out."
+    )
+
+
+def _create(folder: RunFolder, contract: Contract) -> None:
+    """Published by rename, so a record either has all its tables or does not exist."""
+    draft = folder.record.with_suffix(".draft")
+    for leftover in (draft, draft.with_suffix(".draft.wal"), folder.record.with_suffix(".duckdb.wal")):
+        leftover.unlink(missing_ok=True)
+    try:
+        with connect(draft, read_only=False) as connection:
+            connection.execute(SCHEMA)
+            run = [FORMAT, contract.name, contract.model_dump_json(), contract.digest]
+            connection.execute("INSERT INTO run VALUES (?, ?, ?, ?)", run)
+            connection.execute("CHECKPOINT")
+    except duckdb.Error as error:
+        raise WriteFailed(f"cannot write the record: {error}") from None
+    os.replace(draft, folder.record)
+
+
+def _connect_past_readers(folder: RunFolder) -> duckdb.DuckDBPyConnection:
+    deadline = time.monotonic() + _READER_WAIT_S
+    while True:
+        try:
+            return connect(folder.record, read_only=False)
+        except duckdb.Error as error:
+            if not is_locked(error) or time.monotonic() > deadline:
+                raise UsageError(f"cannot open {folder.record}: {error}") from None
+        time.sleep(0.1)
