@@ -1,0 +1,99 @@
+"""What is asked of a device, and what comes back."""
+
+import secrets
+from collections.abc import Iterable
+from typing import Annotated, Literal, Protocol, Self
+
+from pydantic import Field, model_validator
+
+from ..contracts import Contract
+from ..plan.finding import Finding
+from ..plan.measurement import Measurement, Timing
+from ..plan.plan import Plan
+from ..plan.record import Record
+from ..plan.signature import Axes
+
+JOB_ID = r"^[A-Za-z0-9][A-Za-z0-9_.:-]{0,127}$"
+MAX_EXTRA_PLANS = 256
+
+Tool = Literal["auto", "sim", "ncu", "sanitizer", "iket"]
+Seconds = Annotated[float, Field(gt=0, le=24 * 3600)]
+
+
+class Job(Record):
+    """Sending a job again under its `id` gives the first result, and runs nothing."""
+
+    id: Annotated[str, Field(pattern=JOB_ID)] = Field(default_factory=lambda: secrets.token_hex(16))
+    client: Annotated[str, Field(max_length=200)] = ""  # Device time is shared evenly between clients.
+    kind: Literal["bench", "profile"] = "bench"
+    contract: Contract
+    plans: tuple[Plan, ...]  # One a row, in the contract's order.
+    extra_plans: Annotated[tuple[Plan, ...], Field(max_length=MAX_EXTRA_PLANS)] = ()  # Checked, not timed.
+    source: str = ""  # The candidate's text, for quoting its lines.
+    seed: Annotated[int, Field(ge=0)] = Field(default_factory=lambda: secrets.randbits(63), repr=False)
+    deadline_s: Seconds = 600  # On the device. Waiting is not the candidate's fault, so it is not counted.
+    wait_s: Seconds | None = None  # In the queue.
+    tool: Tool = "auto"  # Of a profile.
+    row: Annotated[int, Field(ge=0)] = 0  # The row that a profile looks at.
+
+    @model_validator(mode="after")
+    def _plans_fit_the_contract(self) -> Self:
+        if [plan.axes for plan in self.plans] != [row.axes for row in self.contract.rows]:
+            raise ValueError("a job has one Plan for each row of its contract, in order")
+        if any(plan.target != self.contract.target for plan in (*self.plans, *self.extra_plans)):
+            raise ValueError(f"every Plan must be built for the contract's target, {self.contract.target}")
+        if self.row >= len(self.plans):
+            raise ValueError(f"there is no row {self.row}: the contract has {len(self.plans)}, from 0")
+        return self
+
+
+class Result(Record):
+    findings: tuple[Finding, ...] = ()
+    measurement: Measurement | None = None  # None unless every row gave the right outputs.
+    profile: str = ""  # A short reading.
+    files: dict[Annotated[str, Field(pattern=r"^\w[\w.-]{0,99}$")], bytes] = Field(default_factory=dict)
+    device: str = ""
+    device_s: float = 0.0
+    waited_s: float = 0.0
+
+
+class DeviceStatus(Record):
+    name: str
+    hardware: str
+    timing: Timing
+    busy: bool
+    busy_s: float
+
+
+class Status(Record):
+    devices: tuple[DeviceStatus, ...]
+    waiting: int
+    finished: int
+    retried: int  # Faults of the machine.
+    waited_s: float
+
+
+class Bench(Protocol):
+    """The queue, here or behind a URL. Every method may be called from any thread."""
+
+    def run(self, job: Job) -> Result:
+        """Blocks. A bad kernel is a finding; MachineFault means that retrying did not help."""
+        ...
+
+    def extra_shapes(self, contract: Contract) -> tuple[Axes, ...]:
+        """Shapes to build as `extra_plans`. UsageError if no device can run the contract."""
+        ...
+
+    def cancel(self, job_id: str) -> None: ...
+
+    def status(self) -> Status: ...
+
+    def close(self) -> None: ...
+
+
+def distinct(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """The first finding of each kind at each line: rows mostly repeat one another."""
+    first: dict[tuple[str, str, int | None], Finding] = {}
+    for finding in findings:
+        first.setdefault((finding.kind, finding.severity, finding.line), finding)
+    return tuple(first.values())

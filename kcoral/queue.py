@@ -1,0 +1,168 @@
+"""The queue: a job is compiled, waits its turn, runs alone on a device, and is retried if the machine fails."""
+
+import hashlib
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from ..contracts import Contract
+from ..plan.errors import MachineFault, UsageError
+from ..plan.signature import Axes
+from .device import Device, Stopped, Watch
+from .job import DeviceStatus, Job, Result, Status
+from .turns import Turns
+
+ATTEMPTS = 3
+MAX_PENDING_JOBS = 1024
+MAX_KEPT_RESULTS = 4096
+MAX_KEPT_FILE_BYTES = 512 << 20
+CLOSE_WITHIN_S = 10
+
+
+@dataclass
+class _Entry:
+    digest: bytes
+    watch: Watch = field(default_factory=Watch)
+    result: Future[Result] = field(default_factory=Future)
+
+
+class Queue:
+    def __init__(self, devices: Sequence[Device], *, pause_s: float = 1.0) -> None:
+        self.devices = {device.name: device for device in devices}
+        self.turns = Turns(list(self.devices))
+        self._pause_s = pause_s  # Before a retry, times the number of faults so far.
+        self._lock = threading.Lock()
+        self._entries: dict[str, _Entry] = {}
+        self._kept: dict[str, int] = {}  # The bytes in each ended job's files, oldest first.
+        self._finished = self._retried = 0
+        self._waited_s = 0.0
+        self._closed = False
+
+    def run(self, job: Job) -> Result:
+        return self.submit(job).result()
+
+    def submit(self, job: Job) -> Future[Result]:
+        """Starts the job, unless one of this id is under way or has a result."""
+        devices = self._devices_for(job.contract.target)
+        digest = hashlib.sha256(job.model_dump_json().encode()).digest()
+        with self._lock:
+            entry = self._entries.get(job.id)
+            if entry is not None and entry.digest != digest:
+                raise UsageError(f"the id {job.id} already belongs to a different job")
+            if entry is None or (entry.result.done() and entry.result.exception()):
+                entry = self._admit(job.id, digest)
+                threading.Thread(target=self._serve, args=(job, devices, entry), daemon=True).start()
+            return entry.result
+
+    def find(self, job_id: str) -> Future[Result] | None:
+        entry = self._entries.get(job_id)
+        return entry and entry.result
+
+    def extra_shapes(self, contract: Contract) -> tuple[Axes, ...]:
+        return self._devices_for(contract.target)[0].extra_shapes(contract)
+
+    def cancel(self, job_id: str) -> None:
+        if entry := self._entries.get(job_id):
+            entry.watch.cancel()
+
+    def status(self) -> Status:
+        return Status(
+            devices=tuple(self._status_of(device) for device in self.devices.values()),
+            waiting=self.turns.waiting,
+            finished=self._finished,
+            retried=self._retried,
+            waited_s=self._waited_s,
+        )
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            entries = list(self._entries.values())
+        for entry in entries:
+            entry.watch.cancel()
+        gives_up = time.monotonic() + CLOSE_WITHIN_S
+        for entry in entries:
+            with suppress(TimeoutError):
+                entry.result.exception(max(0.0, gives_up - time.monotonic()))
+        for device in self.devices.values():
+            device.close()
+
+    def _status_of(self, device: Device) -> DeviceStatus:
+        return DeviceStatus(
+            name=device.name,
+            hardware=device.hardware,
+            timing=device.timing,
+            busy=self.turns.is_busy(device.name),
+            busy_s=self.turns.busy_s[device.name],
+        )
+
+    def _devices_for(self, target: str) -> list[Device]:
+        """The first device that can run the target, and its twins: a run's timings must be comparable."""
+        able = [device for device in self.devices.values() if device.refusal(target) is None]
+        if not able:
+            raise UsageError("; ".join(f"{d.name} {d.refusal(target)}" for d in self.devices.values()))
+        return [device for device in able if device.hardware == able[0].hardware]
+
+    def _admit(self, job_id: str, digest: bytes) -> _Entry:
+        if self._closed:
+            raise MachineFault("the queue is shutting down")
+        if len(self._entries) - len(self._kept) >= MAX_PENDING_JOBS:
+            raise MachineFault(f"the queue is full: {MAX_PENDING_JOBS} jobs are under way")
+        self._kept.pop(job_id, None)
+        entry = self._entries[job_id] = _Entry(digest)
+        entry.result.set_running_or_notify_cancel()  # So that no waiter can cancel it for the others.
+        return entry
+
+    def _serve(self, job: Job, devices: list[Device], entry: _Entry) -> None:
+        try:
+            result = self._with_retries(job, devices, entry.watch)
+            if self._closed and result.measurement is None:
+                raise MachineFault("the queue shut down before the job ended")
+        except Exception as error:
+            self._keep(job.id, Result())
+            entry.result.set_exception(error)
+        else:
+            self._keep(job.id, result)
+            entry.result.set_result(result)
+
+    def _with_retries(self, job: Job, devices: list[Device], watch: Watch) -> Result:
+        faults = 0
+        while True:
+            try:
+                return self._attempt(job, devices, watch)
+            except Stopped as stop:
+                return Result(findings=(stop.finding,))
+            except MachineFault:
+                faults += 1
+                if faults == ATTEMPTS or self._closed:
+                    raise
+            with self._lock:
+                self._retried += 1
+            time.sleep(self._pause_s * faults)
+
+    def _attempt(self, job: Job, devices: list[Device], watch: Watch) -> Result:
+        watch.start(float("inf"))
+        with devices[0].compiled(job, watch) as compiled:
+            asked = time.monotonic()
+            with self.turns.turn(job.client, [d.name for d in devices], watch, job.wait_s) as name:
+                began = time.monotonic()
+                watch.start(job.deadline_s)
+                watch.check()
+                result = self.devices[name].run(job, compiled, watch)
+                spent = {"device": name, "device_s": time.monotonic() - began, "waited_s": began - asked}
+        findings = tuple(finding.located_in(job.source) for finding in result.findings)
+        return result.model_copy(update={**spent, "findings": findings} if job.source else spent)
+
+    def _keep(self, job_id: str, result: Result) -> None:
+        with self._lock:
+            self._finished += 1
+            self._waited_s += result.waited_s
+            self._kept[job_id] = sum(map(len, result.files.values()))
+            while len(self._kept) > 1 and (
+                len(self._kept) > MAX_KEPT_RESULTS or sum(self._kept.values()) > MAX_KEPT_FILE_BYTES
+            ):
+                oldest = next(iter(self._kept))
+                del self._kept[oldest], self._entries[oldest]
