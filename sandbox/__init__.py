@@ -1,5 +1,6 @@
 """Runs untrusted code with no network, no secrets, a narrow view of the files, and limits."""
 
+from .fork import Fork
 from .level import Level, SandboxUnavailable, available_level
 from .limits import Failure, Limits, Outcome
 from .process import Process, spawn
@@ -7,6 +8,7 @@ from .workers import Workers
 
 __all__ = [
     "Failure",
+    "Fork",
     "Level",
     "Limits",
     "Outcome",

@@ -9,12 +9,12 @@ import socket
 import sys
 import tempfile
 import traceback
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NoReturn
 
 from . import landlock, linux, seccomp, tree, wire
 from .limits import Limits
-from .sight import PLAIN_DEVICES
+from .sight import PLAIN_DEVICES, gpu_files
 
 RAISED, OUT_OF_MEMORY = 120, 121
 
@@ -23,25 +23,31 @@ _NEW_USER_AND_MOUNT_NAMESPACES = 0x10000000 | 0x00020000
 _BIND = 0x1000
 
 
-def serve(
-    function: str,
-    limits: Limits,
-    data: int,
-    output: int,
-    folder: str,
-    grants: Sequence[landlock.Grant] | None,
-) -> NoReturn:
-    """`grants` is None when running unsandboxed."""
+@dataclass(frozen=True)
+class Task:
+    function: str
+    framed: bool  # Bytes to bytes over the one descriptor. Otherwise the function takes the descriptors.
+    descriptors: list[int]
+    output: int
+    folder: str
+    limits: Limits
+
+
+@dataclass(frozen=True)
+class Rights:
+    confined: bool
+    grants: list[landlock.Grant]
+    gpu: bool
+
+
+def serve(task: Task, rights: Rights) -> NoReturn:
     status = RAISED
     try:
-        _detach(data, output, folder)
-        _limit(limits)
-        if grants is not None:
-            _confine(grants, folder)
-        channel = socket.socket(fileno=data)
-        reply = pkgutil.resolve_name(function)(wire.receive(channel))
-        _flush()
-        wire.send(channel, reply)
+        _detach(task)
+        _limit(task.limits, rights.gpu)
+        if rights.confined:
+            _confine(rights, task.folder)
+        _run(task)
         status = 0
     except SystemExit as request:
         status = request.code if isinstance(request.code, int) else int(request.code is not None)
@@ -54,36 +60,48 @@ def serve(
         os._exit(status & 0xFF)
 
 
-def _detach(data: int, output: int, folder: str) -> None:
+def _run(task: Task) -> None:
+    function = pkgutil.resolve_name(task.function)
+    if task.framed:
+        channel = socket.socket(fileno=task.descriptors[0])
+        wire.send(channel, function(wire.receive(channel)))
+        channel.close()
+    else:
+        function(*task.descriptors)
+
+
+def _detach(task: Task) -> None:
     os.setpgid(0, 0)
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    os.dup2(output, 1)
-    os.dup2(output, 2)
-    linux.close_all_but(data)
-    os.chdir(folder)
-    os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = folder
+    os.dup2(task.output, 1)
+    os.dup2(task.output, 2)
+    linux.close_all_but(*task.descriptors)
+    os.chdir(task.folder)
+    os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = task.folder
 
 
-def _limit(limits: Limits) -> None:
-    # Address space would be the wrong measure: libraries reserve far more of it than they use.
-    inherited_bytes = 1024 * tree.kilobytes("/proc/self/status", "VmData")
-    linux.lower_limit(resource.RLIMIT_DATA, inherited_bytes + limits.memory_bytes)
-    linux.lower_limit(resource.RLIMIT_FSIZE, max(limits.scratch_bytes, limits.output_bytes + 1))
-    linux.lower_limit(resource.RLIMIT_NOFILE, 1024)
+def _limit(limits: Limits, gpu: bool) -> None:
+    # The GPU's driver maps far more than it uses, so there only the parent's watch on resident memory holds.
+    if not gpu:
+        inherited_bytes = 1024 * tree.kilobytes("/proc/self/status", "VmData")
+        linux.lower_limit(resource.RLIMIT_DATA, inherited_bytes + limits.memory_bytes)
+        linux.lower_limit(resource.RLIMIT_NOFILE, 1024)
+    linux.lower_limit(resource.RLIMIT_FSIZE, max(limits.scratch_bytes, limits.output_bytes) + 1)
     # If the host runs short before a limit is reached, this process goes first.
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")
 
 
-def _confine(grants: Sequence[landlock.Grant], folder: str) -> None:
-    if landlock.version():
-        linux.drop_privileges()
-        landlock.restrict([*grants, *landlock.reading(_PROC), *landlock.writing([folder, *PLAIN_DEVICES])])
-    else:
+def _confine(rights: Rights, folder: str) -> None:
+    if not landlock.version():
         _mount_alone(folder)
-        linux.drop_privileges()
-    seccomp.install(seccomp.for_a_call())
+    linux.drop_privileges()
+    if landlock.version():
+        readable = ["/proc"] if rights.gpu else _PROC
+        writable = [folder, *PLAIN_DEVICES, *(gpu_files() if rights.gpu else ())]
+        landlock.restrict([*rights.grants, *landlock.reading(readable), *landlock.writing(writable)])
+    seccomp.install(seccomp.for_a_call(gpu=rights.gpu))
 
 
 def _mount_alone(folder: str) -> None:

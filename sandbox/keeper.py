@@ -19,7 +19,7 @@ from typing import NoReturn
 from . import bubblewrap, landlock, linux, scratch, seccomp, tree
 from .level import Level
 from .limits import Limits
-from .sight import PLAIN_DEVICES, Sight
+from .sight import PLAIN_DEVICES, Sight, gpu_files
 
 TIMED_OUT = 124
 _CANNOT_START = 127
@@ -97,8 +97,7 @@ def _become_bubblewrap(order: Order, environment: dict[str, str]) -> None:
 
 def _confine(sight: Sight, home: str) -> None:
     linux.drop_privileges()
-    # The GPU's driver names its threads through /proc, and shares memory through /dev/shm.
-    for_gpu = [*sight.devices, "/proc/self/task", "/dev/shm"] if sight.devices else []
+    for_gpu = gpu_files() if sight.devices else []
     landlock.restrict(
         [
             *landlock.reading([*sight.readable, "/proc"], sight.hidden),

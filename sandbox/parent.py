@@ -21,6 +21,7 @@ from .limits import Failure, Limits, describe_bytes
 
 READY = b"ready"
 _TICK_S = 0.05
+_MAX_DESCRIPTORS = 64
 
 Ending = tuple[Failure | None, str]
 
@@ -36,9 +37,9 @@ class Call:
 
 
 class Parent:
-    def __init__(self, control: socket.socket, grants: list[landlock.Grant] | None) -> None:
+    def __init__(self, control: socket.socket, rights: child.Rights) -> None:
         self.control = control
-        self.grants = grants
+        self.rights = rights
         self.calls: dict[int, Call] = {}  # By the descriptor of their status.
         self.resident_bytes = tree.resident_bytes(os.getpid())
         self.child_ended, wake = os.pipe2(os.O_NONBLOCK)
@@ -68,17 +69,18 @@ class Parent:
         return sorted(ready, key=lambda descriptor: descriptor == self.control.fileno())
 
     def _accept(self) -> bool:
-        message, descriptors, _, _ = socket.recv_fds(self.control, 1 << 16, 3)
+        message, descriptors, _, _ = socket.recv_fds(self.control, 1 << 16, _MAX_DESCRIPTORS)
         if not message:
             return False
-        function, fields = json.loads(message)
-        limits, (data, status, output) = Limits(**fields), descriptors
+        function, framed, fields = json.loads(message)
+        limits, (status, output, *passed) = Limits(**fields), descriptors
         folder = tempfile.mkdtemp(prefix="call-")
         if (pid := os.fork()) == 0:
-            child.serve(function, limits, data, output, folder, self.grants)
+            child.serve(child.Task(function, framed, passed, output, folder, limits), self.rights)
         with contextlib.suppress(OSError):  # Whichever of the two comes first makes the group.
             os.setpgid(pid, pid)
-        os.close(data)
+        for descriptor in passed:
+            os.close(descriptor)
         self.calls[status] = Call(pid, limits, socket.socket(fileno=status), output, folder, time.monotonic())
         return True
 
@@ -143,8 +145,8 @@ def main(descriptor: int) -> None:
         getattr(importlib.import_module(name), "warm_up", lambda: None)()
     gc.freeze()  # A fork's collector then leaves the parent's pages alone.
     gc.enable()
-    grants = list(landlock.reading(setup["readable"], setup["hidden"])) if setup["confined"] else None
-    parent = Parent(control, grants)
+    grants = list(landlock.reading(setup["readable"], setup["hidden"]))
+    parent = Parent(control, child.Rights(setup["confined"], grants, setup["gpu"]))
     sys.stdout.flush()
     control.send(READY)
     parent.serve()

@@ -82,13 +82,15 @@ def no_reach_outside() -> list[Rule]:
     return rules
 
 
-def for_a_call() -> list[Rule]:
+def for_a_call(*, gpu: bool) -> list[Rule]:
+    """The GPU's driver needs Unix sockets and shared memory."""
+    uncounted_memory = Rule("memfd_create mq_open msgget semget shmat shmget", errno.ENOSYS)
     return [
-        *no_network(unix_sockets=False),
+        *no_network(unix_sockets=gpu),
         *no_reach_outside(),
+        *(() if gpu else (uncounted_memory,)),
         Rule("setpgid setsid"),  # So one signal to the process group ends the whole tree.
         Rule("mount pidfd_getfd process_vm_readv process_vm_writev ptrace setns unshare"),
-        Rule("memfd_create mq_open msgget semget shmat shmget", errno.ENOSYS),  # Memory that is not counted.
         # Landlock does not guard a file's metadata. These report success, so that copying a file works.
         Rule("chmod fchmod fchmodat fchmodat2 chown fchown fchownat lchown", 0),
         Rule("utime utimes utimensat futimesat", 0),

@@ -51,6 +51,11 @@ def sight_of(readable: Paths, writable: Paths, hidden: Paths, *, network: bool, 
     )
 
 
+def gpu_files() -> list[str]:
+    """What the GPU's driver writes to. It names its threads through /proc."""
+    return [*_matching(_GPU_DEVICES), "/proc/self/task", "/dev/shm"]
+
+
 def base_environment() -> dict[str, str]:
     """Enough to start this interpreter with its packages, and nothing else of the caller's."""
     environment = {

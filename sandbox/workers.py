@@ -2,23 +2,26 @@
 
 import contextlib
 import dataclasses
+import fcntl
 import json
 import os
 import socket
 import threading
-from collections.abc import Mapping, Sequence
-from typing import Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Self, TypeVar
 
 from ..plan.errors import MachineFault
 from . import wire
+from .fork import GRACE_S, LOST, Fork, text_of
 from .level import Level, choose_level
 from .limits import Limits, Outcome, describe_bytes
 from .parent import READY
 from .process import python_command, spawn
 from .sight import Paths, sight_of
 
+T = TypeVar("T")
+
 _START_S = 600
-_GRACE_S = 30  # The parent keeps the time limit. This is for a parent that has stopped answering.
 _ENVIRONMENT = {
     # A thread pool does not survive a fork.
     "OMP_NUM_THREADS": "1",
@@ -36,6 +39,7 @@ class _Setup:
     readable: list[str]
     hidden: list[str]
     confined: bool
+    gpu: bool
 
 
 class _Connection:
@@ -52,6 +56,7 @@ class _Connection:
                 env={**_ENVIRONMENT, **env},
                 readable=setup.readable,
                 hidden=setup.hidden,
+                gpu=setup.gpu,
                 level=level,
                 allow_unsandboxed=True,
                 stdout=self._log,
@@ -66,36 +71,37 @@ class _Connection:
             with contextlib.suppress(OSError):
                 self._ready = self._ready or self._control.recv(len(READY)) == READY
             if not self._ready:
-                said = "" if self._log.closed else _text_of(self._log.fileno(), 1 << 20)[-2000:]
+                said = "" if self._log.closed else text_of(self._log.fileno(), 1 << 20)[-2000:]
                 raise MachineFault(f"the sandbox's worker did not start:\n{said}".strip())
 
-    def call(self, function: str, request: bytes, limits: Limits) -> Outcome:
+    def fork(self, function: str, descriptors: Sequence[int], limits: Limits, *, framed: bool) -> Fork:
         """Raises OSError when the parent has gone."""
         self.wait_until_ready()
-        data, their_data = socket.socketpair()
-        status, their_status = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with data, status, open(os.memfd_create("shoal-output"), "ab") as output:
-            with their_data, their_status:
-                order = json.dumps([function, dataclasses.asdict(limits)]).encode()
-                socket.send_fds(
-                    self._control, [order], [their_data.fileno(), their_status.fileno(), output.fileno()]
-                )
-            for channel in (data, status):
-                wire.set_patience(channel, limits.seconds + _GRACE_S)
+        status, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        output = os.memfd_create("shoal-output")
+        fcntl.fcntl(output, fcntl.F_SETFL, os.O_APPEND)
+        fork = Fork(status, output, limits)
+        with theirs:
+            order = json.dumps([function, framed, dataclasses.asdict(limits)]).encode()
+            socket.send_fds(self._control, [order], [theirs.fileno(), output, *descriptors])
+        return fork
+
+    def call(self, function: str, request: bytes, limits: Limits) -> Outcome:
+        data, theirs = socket.socketpair()
+        with data:
+            with theirs:
+                fork = self.fork(function, [theirs.fileno()], limits, framed=True)
             try:
                 reply = _exchange(data, request, limits)
-                failure, detail = json.loads(status.recv(1 << 16) or _gone())
             except wire.TooLong:
-                reply, failure, detail = (
-                    None,
-                    "output",
-                    f"returned more than {describe_bytes(limits.reply_bytes)}",
-                )
-            if failure is None and reply is None:
-                failure, detail = "exit", "exited with status 0 before it answered"
-            return Outcome(
-                None if failure else reply, failure, detail, _text_of(output.fileno(), limits.output_bytes)
-            )
+                fork.kill()
+                detail = f"returned more than {describe_bytes(limits.reply_bytes)}"
+                return Outcome(None, "output", detail, fork.outcome().output)
+        if (outcome := fork.outcome()) is LOST:
+            raise ConnectionResetError(outcome.detail)
+        if outcome.failure is None and reply is None:
+            return Outcome(None, "exit", "exited with status 0 before it answered", outcome.output)
+        return outcome if outcome.failure else dataclasses.replace(outcome, reply=reply)
 
     def close(self) -> None:
         self._process.kill()
@@ -106,19 +112,12 @@ class _Connection:
 
 
 def _exchange(data: socket.socket, request: bytes, limits: Limits) -> bytes | None:
+    wire.set_patience(data, limits.seconds + GRACE_S)
     try:
         wire.send(data, request)
         return wire.receive(data, limits.reply_bytes)
     except OSError:  # The status says why.
         return None
-
-
-def _gone() -> bytes:
-    raise ConnectionResetError("the warm parent has gone")
-
-
-def _text_of(descriptor: int, limit_bytes: int) -> str:
-    return os.pread(descriptor, min(limit_bytes, os.fstat(descriptor).st_size), 0).decode(errors="replace")
 
 
 class Workers:
@@ -138,11 +137,12 @@ class Workers:
         readable: Paths = (),
         hidden: Paths = (),
         import_path: Paths = (),
+        gpu: bool = False,
     ) -> None:
         self.level: Level = choose_level(level, allow_unsandboxed)
         folders = [os.path.abspath(folder) for folder in import_path]
-        sight = sight_of([*readable, *folders], (), hidden, network=False, gpu=False)
-        self._setup = _Setup(list(preload), folders, sight.readable, sight.hidden, self.level != "none")
+        sight = sight_of([*readable, *folders], (), hidden, network=False, gpu=gpu)
+        self._setup = _Setup(list(preload), folders, sight.readable, sight.hidden, self.level != "none", gpu)
         self._env = dict(env or {})
         self._lock = threading.Lock()
         self._connection: _Connection | None = _Connection(self._setup, self.level, self._env)
@@ -152,19 +152,28 @@ class Workers:
 
         Raises MachineFault if no parent can be started.
         """
+        outcome = self._with_a_parent(lambda connection: connection.call(function, request, limits))
+        return outcome or (_CANCELLED if self._connection is None else LOST)
+
+    def start(self, function: str, fds: Sequence[int], limits: Limits = Limits()) -> Fork:  # noqa: B008
+        """Like `call`, for a fork to talk to: the function is given its own copies of the descriptors."""
+        fork = self._with_a_parent(lambda connection: connection.fork(function, fds, limits, framed=False))
+        if fork is None:
+            raise MachineFault("the sandbox's workers are closed, or their parent keeps dying")
+        return fork
+
+    def _with_a_parent(self, use: Callable[[_Connection], T]) -> T | None:
         for _ in range(2):  # The parent's death need not be this call's doing.
             if (connection := self._connection) is None:
                 break
             try:
-                return connection.call(function, request, limits)
+                return use(connection)
             except MachineFault:
                 if self._replace(connection):
                     raise
             except OSError:
                 self._replace(connection)
-        return (
-            _CANCELLED if self._connection is None else Outcome(None, "signal", "lost its parent twice", "")
-        )
+        return None
 
     def _replace(self, dead: _Connection) -> bool:
         """Whether it was still in use."""
