@@ -1,0 +1,175 @@
+"""From a candidate's source to Plans that have passed policy. Neither torch nor TVM is imported here."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+from pydantic import ValidationError
+
+from ..plan.errors import UsageError
+from ..plan.finding import Finding, verdict_of
+from ..plan.plan import Plan
+from ..plan.record import Record
+from ..plan.signature import Signature, describe
+from ..sandbox import Level, Limits, Outcome, Workers
+from .cache import Built, Cache
+from .exchange import Listing, Reply, Request
+from .inspection import What, listing_of
+from .knobs import RULED_OUT, Knob, knob_names, read_knobs
+from .policy import check_plan
+from .refusal import Refusal, shortened
+
+MAX_SOURCE_BYTES = 4 << 20
+BUILD_LIMITS = Limits(seconds=180)
+
+_WORKER = f"{__package__}.tracing.worker"
+
+
+class Build(Record):
+    plans: tuple[Plan, ...] = ()  # One for each signature, or none.
+    findings: tuple[Finding, ...] = ()
+    knobs: tuple[Knob, ...] = ()
+    ruled_out: bool = False
+    sandbox: Level
+
+
+class Builder:
+    """Thread-safe. Its worker starts importing at construction, in the background."""
+
+    def __init__(
+        self, *, allow_unsandboxed: bool = False, cache: Path | None = None, limits: Limits = BUILD_LIMITS
+    ) -> None:
+        self._workers = Workers([_WORKER], allow_unsandboxed=allow_unsandboxed)
+        self._cache = Cache(cache)
+        self._limits = limits
+        self.level: Level = self._workers.level
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._workers.close()
+
+    def build(
+        self,
+        source: str,
+        signatures: Sequence[Signature],
+        *,
+        languages: Sequence[str],
+        library_ops: Sequence[str],
+    ) -> Build:
+        if fault := _source_fault(source):
+            return Build(findings=(fault,), sandbox=self.level)
+        keys = [self._cache.key(source, s, languages, library_ops, self.level) for s in signatures]
+        built = {key: found for key in keys if (found := self._cache.get(key))}
+        missing = {
+            key: signature for key, signature in zip(keys, signatures, strict=True) if key not in built
+        }
+        if missing and all(each.plan for each in built.values()):
+            built |= self._build_missing(source, missing, languages, library_ops)
+        return self._gathered(source, [built[key] for key in keys if key in built])
+
+    def _build_missing(
+        self, source: str, missing: dict[str, Signature], languages: Sequence[str], library_ops: Sequence[str]
+    ) -> dict[str, Built]:
+        request = Request(source=source, signatures=tuple(missing.values()), library_ops=tuple(library_ops))
+        reply = self._ask(request)
+        knobs = _tunable(source, reply.knobs)
+        built = {}
+        for index, (key, signature) in enumerate(missing.items()):
+            if index == len(reply.plans):
+                failure = _failure(reply, signature, others_built=index > 0)
+                return built | {key: Built(plan=None, findings=(failure,), knobs=knobs)}
+            plan = reply.plans[index]
+            findings = check_plan(plan, signature, languages=languages, library_ops=library_ops)
+            if verdict_of(findings) == "error":
+                at_shape = [_at_shape(finding, signature) if index else finding for finding in findings]
+                return built | {key: Built(plan=None, findings=tuple(at_shape), knobs=knobs)}
+            built[key] = Built(plan=plan, findings=tuple(findings), knobs=knobs)
+            self._cache.put(key, built[key])
+        return built
+
+    def _gathered(self, source: str, built: list[Built]) -> Build:
+        findings = dict.fromkeys(finding.located_in(source) for each in built for finding in each.findings)
+        plans = tuple(each.plan for each in built if each.plan)
+        return Build(
+            plans=plans if len(plans) == len(built) else (),
+            findings=tuple(findings),
+            knobs=tuple({knob.name: knob for each in built for knob in each.knobs}.values()),
+            ruled_out=any(finding.kind == RULED_OUT for finding in findings),
+            sandbox=self.level,
+        )
+
+    def inspect(
+        self,
+        source: str,
+        signature: Signature,
+        what: What,
+        *,
+        after: str | None = None,
+        languages: Sequence[str],
+        library_ops: Sequence[str],
+    ) -> str:
+        """The text of one stage. A kernel that breaks a rule is still shown, as far as it compiled."""
+        if fault := _source_fault(source):
+            raise UsageError(fault.message)
+        if after is not None and what != "ir":
+            raise UsageError("a pass can be named only when inspecting `ir`")
+        listing = Listing(stage=what, after=after) if what in ("ir", "cuda", "passes") else None
+        request = Request(
+            source=source, signatures=(signature,), library_ops=tuple(library_ops), listing=listing
+        )
+        reply = self._ask(request)
+        try:
+            return listing_of(what, reply)
+        except Refusal as refusal:
+            raise UsageError(f"cannot show {what}: {refusal.finding.located_in(source)}") from None
+
+    def _ask(self, request: Request) -> Reply:
+        outcome = self._workers.call(f"{_WORKER}:serve", request.model_dump_json().encode(), self._limits)
+        if outcome.reply is None:
+            return Reply(failure=_died(outcome))
+        try:
+            return Reply.model_validate_json(outcome.reply)
+        except ValidationError as error:
+            reason = error.errors(include_input=False)[0]["msg"]
+            return Reply(failure=Finding(kind="build", message=f"the build gave no valid Plan: {reason}"))
+
+
+def _source_fault(source: str) -> Finding | None:
+    try:
+        nbytes = len(source.encode())
+    except UnicodeEncodeError as error:
+        return Finding(kind="build", message=f"the candidate is not valid Unicode at character {error.start}")
+    if nbytes > MAX_SOURCE_BYTES:
+        return Finding(kind="limit", message=f"a candidate may be at most {MAX_SOURCE_BYTES >> 20} MiB")
+    return None
+
+
+def _tunable(source: str, traced: Sequence[Knob]) -> tuple[Knob, ...]:
+    """The knobs that the text gives, and those whose values came out of running it."""
+    knobs, names = {knob.name: knob for knob in read_knobs(source)}, knob_names(source)
+    return (*knobs.values(), *(knob for knob in traced if knob.name in names and knob.name not in knobs))
+
+
+def _died(outcome: Outcome) -> Finding:
+    kind = "limit" if outcome.failure in ("timeout", "memory", "output") else "build"
+    printed = f"\nIt last printed:\n{outcome.output[-1000:].strip()}" if outcome.output.strip() else ""
+    return Finding(
+        kind=kind, message=f"the build process ended before it gave a Plan: {outcome.detail}{printed}"
+    )
+
+
+def _failure(reply: Reply, signature: Signature, *, others_built: bool) -> Finding:
+    """Always an error, whatever the reply claims."""
+    claimed = reply.failure or Finding(kind="build", message="the build gave no Plan")
+    kind = claimed.kind if claimed.kind in ("policy", "limit", RULED_OUT) else "build"
+    finding = Finding(kind=kind, message=shortened(claimed.message), line=claimed.line)
+    return _at_shape(finding, signature) if others_built else finding
+
+
+def _at_shape(finding: Finding, signature: Signature) -> Finding:
+    return finding.model_copy(update={"message": f"at {describe(signature.axes)}, {finding.message}"})

@@ -1,0 +1,34 @@
+"""What the builder and its sandboxed worker say to each other."""
+
+from typing import Literal
+
+from ..plan.finding import Finding
+from ..plan.plan import Plan
+from ..plan.record import Record
+from ..plan.signature import Signature
+from .knobs import Knob
+
+Stage = Literal["ir", "cuda", "passes"]
+
+
+class Listing(Record):
+    """Asks for the text of a stage that a Plan does not keep."""
+
+    stage: Stage
+    after: str | None = None
+
+
+class Request(Record):
+    source: str
+    signatures: tuple[Signature, ...]
+    library_ops: tuple[str, ...] = ()
+    listing: Listing | None = None
+
+
+class Reply(Record):
+    """Untrusted: the candidate shares a process with the code that writes it."""
+
+    plans: tuple[Plan, ...] = ()
+    failure: Finding | None = None  # At the first signature that has no Plan.
+    knobs: tuple[Knob, ...] = ()
+    listings: tuple[str, ...] = ()

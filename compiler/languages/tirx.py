@@ -1,0 +1,58 @@
+"""TIRx and TIRx-lite."""
+
+import os
+from typing import Any
+
+import tirx_kernels.tirx_lite as lite
+import tvm.script.tirx  # noqa: F401
+
+from ...plan.plan import Language, Module
+from ..refusal import Refusal
+from ..tracing.trace import candidate_line, current
+from .nvrtc import compile_cuda
+from .tirx_arguments import bind
+from .tirx_host import ENCODER, Host, encode
+from .tirx_lowering import lower_for_gpu, tvm, tvm_ffi
+
+
+class TirxKernel:
+    """Compiles at its first call."""
+
+    def __init__(self, function: Any) -> None:
+        self._function = function
+        self._language: Language = "tirx-lite" if "tirx.cuda_arch" in function.attrs else "tirx"
+        self._compiled: dict[str, tuple[Any, Module]] = {}
+
+    def __call__(self, *args: object) -> None:
+        target = current().gpu_target("TIRx")
+        if target not in self._compiled:
+            self._compiled[target] = self._compile(target)
+        host, module = self._compiled[target]
+        variables = bind(host, args, lambda known: Host(module, known).value)
+        Host(module, variables).execute(host.body)
+
+    def _compile(self, target: str) -> tuple[Any, Module]:
+        lowered = lower_for_gpu(self._function, target)
+        # The code of a kernel that the candidate imports has no line of its own but the launch.
+        fallback = None if any(lowered.lines) else candidate_line()
+        ptx = compile_cuda(lowered.cuda, target, [line or fallback for line in lowered.lines]).ptx
+        return lowered.host, Module(language=self._language, text=ptx)
+
+
+def tirx(function: Any) -> TirxKernel:
+    """Makes a `@T.prim_func` or a `@txl.kernel` callable on tensors, scalars and tensor maps."""
+    if isinstance(function, TirxKernel):
+        return function
+    if isinstance(function, lite.Kernel):
+        function = function.func
+    if isinstance(function, tvm.IRModule) and len(function.functions) == 1:
+        (function,) = function.functions.values()
+    if not isinstance(function, tvm.tirx.PrimFunc):
+        raise Refusal(f"tirx() takes one @T.prim_func or @txl.kernel, not a {type(function).__name__}")
+    return TirxKernel(function)
+
+
+def install() -> None:
+    """Changes TVM for good: workers only."""
+    os.environ["TVM_COMPILE_FORCE_FALLBACK"] = "1"  # Stop at CUDA source, even on a host with a driver.
+    tvm_ffi.register_global_func(ENCODER, encode, override=True)

@@ -1,0 +1,212 @@
+"""The Plan being written: its buffers, modules and steps, and which tensor stands for which buffer."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from torch._subclasses import FakeTensor
+from torch.utils._python_dispatch import _disable_current_modes
+
+from ...plan.dtypes import NUMPY, itemsize
+from ...plan.finding import CANDIDATE_FILE
+from ...plan.plan import MAX_BUFFERS, MAX_STEPS, Module, Plan, places
+from ...plan.signature import Signature
+from ...plan.steps import Pointer, Step, TensorMap
+from ...plan.target import TARGETS
+from ...plan.view import MAX_BUFFER_BYTES, Buffer, View
+from ..exchange import Request, Stage
+from ..knobs import Knob
+from ..refusal import Refusal
+
+MAX_CONSTANT_BYTES = 16 << 20
+
+# data_ptr() gives a tag, a buffer's number and an offset. No real address has this top byte.
+_ADDRESS_TAG = 0x5A
+_OFFSET_BITS = 40
+
+_current: ContextVar["Trace | None"] = ContextVar("trace", default=None)
+
+
+@dataclass
+class Allocation:
+    storage: torch.UntypedStorage  # Held, so that its identity is never given to another.
+    role: Literal["input", "scratch", "constant", "prepared"]
+    name: str
+    known: torch.Tensor | None = None  # Its bytes, where the launch code may read them.
+    used: bool = False
+
+
+class Trace:
+    def __init__(self, request: Request, signature: Signature) -> None:
+        self.source = request.source
+        self.listing = request.listing
+        self.library_ops = request.library_ops
+        self.signature = signature
+        self.target = TARGETS[signature.target]
+        self.device = torch.device("cuda:0" if self.target.is_gpu else "cpu")
+        self.preparing = False
+        self.knobs: dict[str, Knob] = {}
+        self.listings: list[str] = []
+        self.tensor_maps: dict[int, TensorMap] = {}  # By the host address that they were encoded at.
+        self._allocations: list[Allocation] = []
+        self._numbers: dict[int, int] = {}
+        self._modules: dict[Module, int] = {}
+        self._prepare: list[Step] = []
+        self._steps: list[Step] = []
+
+    @contextmanager
+    def activated(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    def gpu_target(self, language: str) -> str:
+        if not self.target.is_gpu:
+            raise Refusal(f"{language} needs a GPU target; on cpu, write TIRx", kind="policy")
+        return self.target.name
+
+    def wants(self, stage: Stage) -> bool:
+        return self.listing is not None and self.listing.stage == stage
+
+    def show(self, stage: Stage, text: str) -> None:
+        if self.wants(stage) and text not in self.listings:
+            self.listings.append(text)
+
+    def allocation(self, tensor: torch.Tensor) -> Allocation:
+        return self._allocations[self._number(tensor)]
+
+    def _number(self, tensor: torch.Tensor) -> int:
+        storage = tensor.untyped_storage()
+        if storage._cdata not in self._numbers:
+            if len(self._allocations) == MAX_BUFFERS or storage.nbytes() > MAX_BUFFER_BYTES:
+                limits = f"{MAX_BUFFERS} buffers of {MAX_BUFFER_BYTES >> 30} GiB"
+                raise Refusal(f"a Plan holds at most {limits}", kind="limit")
+            self._numbers[storage._cdata] = len(self._allocations)
+            role = "prepared" if self.preparing else "scratch"
+            line = candidate_line()
+            self._allocations.append(Allocation(storage, role, f"the tensor of line {line}" if line else ""))
+        return self._numbers[storage._cdata]
+
+    def constant(self, values: torch.Tensor) -> torch.Tensor:
+        """A tensor on the device that holds these host values before the clock starts."""
+        if values.nbytes > MAX_CONSTANT_BYTES:
+            raise Refusal(f"a constant table holds at most {MAX_CONSTANT_BYTES >> 20} MiB", kind="limit")
+        tensor = torch.empty(values.shape, dtype=values.dtype, device=self.device)
+        allocation = self.allocation(tensor)
+        allocation.role, allocation.known = "constant", bytes_of(values)
+        return tensor
+
+    def known(self, tensor: torch.Tensor) -> torch.Tensor | None:
+        """The values of a host tensor, a constant or a `host` input. All else is secret."""
+        if not isinstance(tensor, FakeTensor):
+            return tensor
+        memory = self.allocation(tensor).known
+        if memory is None:
+            return None
+        layout = tensor.shape, tensor.stride(), tensor.storage_offset()
+        with _disable_current_modes():
+            return memory.view(tensor.dtype).as_strided(*layout)
+
+    def view(self, tensor: torch.Tensor) -> View:
+        if not isinstance(tensor, FakeTensor):
+            if self.target.is_gpu:
+                raise Refusal("this tensor is in host memory; move it with .to(device) first")
+            tensor = self.constant(tensor)
+        dtype: Any = str(tensor.dtype).removeprefix("torch.")
+        if dtype not in NUMPY:
+            raise Refusal(f"a Plan has no tensors of {dtype}; use a view of them as integers")
+        layout: Any = {"shape": tensor.shape, "strides": tensor.stride(), "offset": tensor.storage_offset()}
+        return View(buffer=self._number(tensor), dtype=dtype, **layout)
+
+    def pointer(self, tensor: torch.Tensor) -> Pointer:
+        if isinstance(tensor, FakeTensor):
+            offset_bytes = int(tensor.storage_offset()) * tensor.element_size()
+            return Pointer(buffer=self._number(tensor), offset_bytes=offset_bytes)
+        view = self.view(tensor)
+        return Pointer(buffer=view.buffer, offset_bytes=view.offset * itemsize(view.dtype))
+
+    def address(self, tensor: torch.Tensor) -> int:
+        pointer = self.pointer(tensor)
+        return _ADDRESS_TAG << 56 | pointer.buffer << _OFFSET_BITS | pointer.offset_bytes
+
+    def pointer_at(self, address: int) -> Pointer | None:
+        """What an integer points to, if it came from `data_ptr()`."""
+        buffer, offset_bytes = divmod(address - (_ADDRESS_TAG << 56), 1 << _OFFSET_BITS)
+        if not 0 <= buffer < len(self._allocations):
+            return None
+        return Pointer(buffer=buffer, offset_bytes=offset_bytes)
+
+    def module_index(self, module: Module) -> int:
+        return self._modules.setdefault(module, len(self._modules))
+
+    def record(self, step: Step) -> None:
+        steps = self._prepare if self.preparing else self._steps
+        if len(steps) == MAX_STEPS:
+            raise Refusal(f"a Plan holds at most {MAX_STEPS} steps", kind="limit")
+        for place in places(step):
+            self._allocations[place.buffer].used = True
+        steps.append(step.model_copy(update={"line": candidate_line()}))
+
+    def plan(self, inputs: dict[str, View], outputs: tuple[View, ...]) -> Plan:
+        for index, output in enumerate(outputs):
+            if (allocation := self._allocations[output.buffer]).role == "scratch":
+                allocation.name = "the output" if len(outputs) == 1 else f"output {index}"
+        return Plan(
+            target=self.target.name,
+            axes=self.signature.axes,
+            buffers=tuple(self._buffer(allocation) for allocation in self._allocations),
+            inputs=inputs,
+            outputs=outputs,
+            modules=tuple(self._modules),
+            prepare=tuple(self._prepare),
+            steps=tuple(self._steps),
+        )
+
+    def _buffer(self, allocation: Allocation) -> Buffer:
+        data = None
+        if allocation.role == "constant" and allocation.known is not None:
+            with _disable_current_modes():
+                data = allocation.known.numpy().tobytes()
+            if len(data) % 8 == 0 and any(map(self.pointer_at, memoryview(data).cast("q"))):
+                reason = "a Plan's addresses are not known until it runs"
+                raise Refusal(
+                    f"{allocation.name} holds a data_ptr(), but {reason}; pass offsets", kind="policy"
+                )
+        return Buffer(
+            role=allocation.role, nbytes=allocation.storage.nbytes(), name=allocation.name, data=data
+        )
+
+
+def bytes_of(values: torch.Tensor) -> torch.Tensor:
+    with _disable_current_modes():
+        return torch.empty(values.numel(), dtype=values.dtype).copy_(values.reshape(-1)).view(torch.uint8)
+
+
+def active() -> Trace | None:
+    return _current.get()
+
+
+def current() -> Trace:
+    trace = _current.get()
+    if trace is None:
+        raise Refusal("kernels are launched only while Shoal traces run(), and only from its own thread")
+    return trace
+
+
+def is_candidate(filename: str) -> bool:
+    return filename.endswith(CANDIDATE_FILE) and Path(filename).name == CANDIDATE_FILE
+
+
+def candidate_line() -> int | None:
+    """The line of the candidate that is running now."""
+    frame = sys._getframe()
+    while frame and not is_candidate(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame.f_lineno if frame else None

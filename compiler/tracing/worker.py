@@ -1,0 +1,43 @@
+"""The function that the sandbox calls, and the warming of the process that it is forked from."""
+
+from pathlib import Path
+
+from ...plan.finding import CANDIDATE_FILE
+from ..exchange import Reply, Request
+from ..knobs import Knob
+from ..languages import cuda, ptx, tirx, triton  # noqa: F401
+from . import choices, device  # noqa: F401
+from .blame import finding_for
+from .execution import trace_candidate
+from .trace import Trace
+
+
+def warm_up() -> None:
+    device.impersonate()
+    tirx.install()
+    triton.install()
+
+
+def serve(message: bytes) -> bytes:
+    request = Request.model_validate_json(message)
+    # TVM's and Triton's parsers read a kernel's source from its file.
+    path = Path(CANDIDATE_FILE).absolute()
+    path.write_text(request.source, encoding="utf-8")
+    triton.cache_in(path.with_name("triton"))
+    return reply_to(request, path).model_dump_json().encode()
+
+
+def reply_to(request: Request, path: Path) -> Reply:
+    plans, listings, failure = [], [], None
+    knobs: dict[str, Knob] = {}
+    for signature in request.signatures:
+        trace = Trace(request, signature)
+        try:
+            plans.append(trace_candidate(path, trace))
+        except BaseException as error:  # SystemExit and KeyboardInterrupt are the candidate's too.
+            failure = finding_for(error)
+        knobs = trace.knobs | knobs
+        listings += trace.listings
+        if failure:
+            break
+    return Reply(plans=tuple(plans), failure=failure, knobs=tuple(knobs.values()), listings=tuple(listings))
