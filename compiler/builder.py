@@ -12,7 +12,7 @@ from ..plan.plan import Plan
 from ..plan.record import Record
 from ..plan.signature import Signature, describe
 from ..sandbox import Level, Limits, Outcome, Workers
-from .cache import Built, Cache
+from .cache import Built, Cache, key_of
 from .exchange import Listing, Reply, Request
 from .inspection import What, listing_of
 from .knobs import RULED_OUT, Knob, knob_names, read_knobs
@@ -37,9 +37,16 @@ class Builder:
     """Thread-safe. Its worker starts importing at construction, in the background."""
 
     def __init__(
-        self, *, allow_unsandboxed: bool = False, cache: Path | None = None, limits: Limits = BUILD_LIMITS
+        self,
+        *,
+        allow_unsandboxed: bool = False,
+        cache: Path | None = None,
+        limits: Limits = BUILD_LIMITS,
+        hidden: Sequence[Path] = (),
     ) -> None:
-        self._workers = Workers([_WORKER], allow_unsandboxed=allow_unsandboxed)
+        """`hidden` are installed files that no candidate may read or import."""
+        self._workers = Workers([_WORKER], allow_unsandboxed=allow_unsandboxed, hidden=hidden)
+        self._confinement = [self._workers.level, *sorted(map(str, hidden))]
         self._cache = Cache(cache)
         self._limits = limits
         self.level: Level = self._workers.level
@@ -63,7 +70,9 @@ class Builder:
     ) -> Build:
         if fault := _source_fault(source):
             return Build(findings=(fault,), sandbox=self.level)
-        keys = [self._cache.key(source, s, languages, library_ops, self.level) for s in signatures]
+        keys = [
+            key_of(source, signature, languages, library_ops, self._confinement) for signature in signatures
+        ]
         built = {key: found for key in keys if (found := self._cache.get(key))}
         missing = {
             key: signature for key, signature in zip(keys, signatures, strict=True) if key not in built

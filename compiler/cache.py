@@ -43,23 +43,16 @@ def toolchain() -> dict[str, str]:
     return versions | {"shoal.compiler": hashlib.sha256(code).hexdigest()[:12]}
 
 
+def key_of(source: str, signature: Signature, *rules: Sequence[str]) -> str:
+    return digest_of([source, signature.model_dump_json(), [sorted(rule) for rule in rules], toolchain()])
+
+
 class Cache:
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
         self._recent: OrderedDict[str, bytes] = OrderedDict()
         self._nbytes = 0
         self._lock = threading.Lock()
-
-    def key(
-        self,
-        source: str,
-        signature: Signature,
-        languages: Sequence[str],
-        library_ops: Sequence[str],
-        level: str,
-    ) -> str:
-        rules = sorted(languages), sorted(library_ops), level
-        return digest_of([source, signature.model_dump_json(), rules, toolchain()])
 
     def get(self, key: str) -> Built | None:
         with self._lock:

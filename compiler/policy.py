@@ -13,6 +13,7 @@ from .allowance import can_replay, is_allowed, stem
 from .assemble import assemble
 from .entries import entries_of
 from .limits import argument_faults, launch_faults
+from .llvm import call_faults
 from .refusal import Refusal
 
 MAX_MODULES = 256
@@ -124,8 +125,6 @@ def _launch(step: Launch, plan: Plan) -> Iterator[Finding]:
 
 
 def _call(step: Call, plan: Plan) -> Iterator[Finding]:
-    from .llvm import call_faults  # LLVM is loaded for the cpu target alone.
-
     for fault in call_faults(step, plan.modules[step.module]):
         yield _policy(fault, step.line)
 

@@ -1,16 +1,20 @@
 """TIRx and TIRx-lite."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import tirx_kernels.tirx_lite as lite
+import torch
 import tvm.script.tirx  # noqa: F401
 
 from ...plan.plan import Language, Module
+from ...plan.steps import Call
 from ..refusal import Refusal
 from ..tracing.trace import candidate_line, current
 from .nvrtc import compile_cuda
 from .tirx_arguments import bind
+from .tirx_cpu import CpuFunction, lower_for_cpu
 from .tirx_host import ENCODER, Host, encode
 from .tirx_lowering import lower_for_gpu, tvm, tvm_ffi
 
@@ -22,9 +26,28 @@ class TirxKernel:
         self._function = function
         self._language: Language = "tirx-lite" if "tirx.cuda_arch" in function.attrs else "tirx"
         self._compiled: dict[str, tuple[Any, Module]] = {}
+        self._on_cpu: CpuFunction | None = None
 
     def __call__(self, *args: object) -> None:
-        target = current().gpu_target("TIRx")
+        target = current().target
+        if target.is_gpu:
+            self._launch(args, target.name)
+        else:
+            self._call(args)
+
+    def _call(self, args: Sequence[Any]) -> None:
+        trace = current()
+        function = self._on_cpu = self._on_cpu or lower_for_cpu(self._function)
+        module = Module(language=self._language, format="llvm", text=function.ir)
+        variables = bind(function.declared, args, lambda known: Host(module, known).value)
+        values = [
+            trace.view(arg) if isinstance(arg, torch.Tensor) else variables[parameter]
+            for parameter, arg in zip(function.declared.params, args, strict=True)
+        ]
+        values += [variables[size] for size in function.sizes]
+        trace.record(Call(module=trace.module_index(module), function=function.name, args=tuple(values)))
+
+    def _launch(self, args: Sequence[Any], target: str) -> None:
         if target not in self._compiled:
             self._compiled[target] = self._compile(target)
         host, module = self._compiled[target]
@@ -56,3 +79,5 @@ def install() -> None:
     """Changes TVM for good: workers only."""
     os.environ["TVM_COMPILE_FORCE_FALLBACK"] = "1"  # Stop at CUDA source, even on a host with a driver.
     tvm_ffi.register_global_func(ENCODER, encode, override=True)
+    # So that launch code written for TVM itself, `kernel.compile()(x, out)`, is traced as it stands.
+    tvm.compile = lambda module, *_, **__: tirx(module)

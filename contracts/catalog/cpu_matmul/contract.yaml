@@ -1,0 +1,17 @@
+name: cpu_matmul
+description: >-
+  The product of two float32 matrices on one core of the host. Its timings are measured.
+target: cpu
+inputs:
+  a: {shape: [M, K], dtype: float32}
+  b: {shape: [K, N], dtype: float32}
+reference: |
+  def run(a, b):
+      return a @ b
+rows:
+  - {M: 256, N: 256, K: 256}
+  - {M: 16, N: 512, K: 512}
+probes:
+  - {M: 13, N: 70, K: 44}
+  - {M: 3, N: 5, K: 131}
+seeds: [register_block.py, packed_panels.py]
