@@ -1,0 +1,15 @@
+"""How much one analysis may spend."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Work is counted, not timed, so a verdict is the same on every machine. A unit takes about 1 ns."""
+
+    work: int = 30_000_000_000
+    # With `sample=True`, a launch runs whole if it is expected to need no more than this.
+    whole_launch_work: int = 1_000_000_000
+    memory_bytes: int = 1536 << 20  # For registers, on-chip memory and shadow memory.
+    buffer_bytes: int = 4 << 30  # For the Plan's buffers that are not inputs.
+    seconds: float = 600.0  # A last resort.

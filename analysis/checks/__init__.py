@@ -1,0 +1,1 @@
+"""Racecheck and Synccheck: happens-before clocks, shadow memory and barrier protocols."""

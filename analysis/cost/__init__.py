@@ -1,0 +1,1 @@
+"""Counted work, and the timing of one CTA."""

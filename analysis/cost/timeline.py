@@ -1,0 +1,47 @@
+"""The first CTA's waits and asynchronous work, by warp role."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from ..machine.launch import LaunchState
+from ..report import Span
+from .timing import Timing
+from .trace import COPY_ENGINE, TENSOR_CORES, WAIT, WORK
+
+MAX_SPANS = 20_000
+_UNIT_TRACKS = {COPY_ENGINE: "asynchronous copies", TENSOR_CORES: "tensor cores"}
+
+
+def spans_of(launch: LaunchState, timing: Timing) -> tuple[Span, ...]:
+    roles = _roles(launch)
+    spans = [
+        Span(track=track, name="running", start=0, end=timing.ends[warp]) for warp, track in roles.items()
+    ]
+    for (action, _, _, unit, _), op, times in zip(
+        launch.trace.events, launch.trace.causes, timing.spans, strict=True
+    ):
+        name = f"{op.opcode.split('.sync.aligned')[0][:40]}, line {op.place.caller or op.place.line}"
+        for warp in np.flatnonzero(times[:, 1] > times[:, 0]).tolist():
+            start, end = times[warp].tolist()
+            if action == WORK:
+                spans.append(Span(track=_UNIT_TRACKS[unit], name=name, start=start, end=end))
+            elif action == WAIT and warp in roles:
+                spans.append(Span(track=roles[warp], name=f"waits at {name}", start=start, end=end))
+        if len(spans) > MAX_SPANS:
+            break
+    return tuple(spans)
+
+
+def _roles(launch: LaunchState) -> dict[int, str]:
+    """Warps that synchronize at the same instructions have one role, and the first stands for them all."""
+    steps, ops = np.array(launch.trace.steps, np.int64).reshape(-1, 2), launch.program.ops
+    waits = steps[
+        (steps[:, 0] >= 0) & np.array([op.gate is not None for op in ops])[np.maximum(steps[:, 0], 0)]
+    ]
+    alike = defaultdict(list)
+    for warp in range(launch.trace.warps):
+        alike[np.unique(waits[waits[:, 1] >> warp & 1 == 1, 0]).tobytes()].append(warp)
+    return {
+        warps[0]: f"warp{'s' * (len(warps) > 1)} {', '.join(map(str, warps))}" for warps in alike.values()
+    }

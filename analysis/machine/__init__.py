@@ -1,0 +1,1 @@
+"""The simulator: decoded kernels, memory, and the scheduler that runs lanes in lockstep."""

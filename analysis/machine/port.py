@@ -1,0 +1,152 @@
+"""Every access to memory passes here, to be located, checked and counted."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ..checks import bounds
+from ..checks import shadow as s
+from ..checks.clocks import FENCED_GLOBAL, FENCED_SHARED
+from ..checks.findings import InputWritten
+from ..checks.history import GPU, SCOPE_MASK, WIDTH_SHIFT, WRITE
+from ..checks.lifetime import Lifetime
+from ..checks.ordering import Ordering
+from ..checks.races import judge
+from . import access
+from . import regions as r
+from .op import Op
+
+if TYPE_CHECKING:
+    from .wave import Wave
+
+_GLOBAL, _SHARED, _TENSOR = 1, 1 << r.SHARED, 1 << r.TENSOR
+_MARK = r.WRITTEN | r.FRESH
+
+
+class Actor(NamedTuple):
+    """Who makes an access, and how. By default it is the lane itself, with a plain load or store."""
+
+    kind: int = 0
+    unit: int = -1  # The column of an asynchronous unit that the lane has started.
+    block: int = 0  # Or the first column of a block with a unit for each lane.
+    in_order: int = -1  # A unit whose earlier accesses come first with no synchronization.
+
+
+class Places(NamedTuple):
+    lanes: np.ndarray
+    at: np.ndarray
+    width: int
+    met: int  # See access.locate.
+
+    def only(self, rows: np.ndarray) -> "Places":
+        return self._replace(lanes=self.lanes[rows], at=self.at[rows])
+
+    @property
+    def is_global(self) -> bool:
+        return self.met == _GLOBAL
+
+    @property
+    def is_shared(self) -> bool:
+        return self.met == _SHARED
+
+
+PLAIN = Actor()
+
+
+class Port:
+    def __init__(self, wave: "Wave") -> None:
+        self._wave, self._launch = wave, wave.launch
+        launch, shape = wave.launch, wave.shape
+        self._table, self._tally = launch.space.table, launch.tally
+        local_bytes = launch.program.local_bytes
+        self._geometry = np.array([shape.cta_lanes, shape.cluster_ctas, launch.shared_stride, local_bytes])
+        self._how = np.zeros(s.FIELDS, np.int64)
+        self._how[s.SPAN : s.EXHAUSTIVE] = shape.cluster_lanes, shape.cta_lanes, wave.first_serial
+        self._how[s.EXHAUSTIVE] = launch.orders_through_memory
+        self._watched = 0 if wave.first_serial else shape.cta_lanes
+        self._shadows = {_GLOBAL: launch.shadow}
+        self._fenced = {_GLOBAL: wave.clocks.block(FENCED_GLOBAL), _SHARED: wave.clocks.block(FENCED_SHARED)}
+
+    def locate(self, op: Op, lanes: np.ndarray, addresses: np.ndarray, space: int, width: int) -> Places:
+        """Overwrites `addresses`."""
+        met = access.locate(self._table, addresses, lanes, space, width, self._geometry)
+        if met < 0:
+            bounds.report_fault(self._wave, op, int(lanes[~met]), int(addresses[~met]), space, width)
+        return Places(lanes, addresses, width, met)
+
+    def read(self, op: Op, places: Places, actor: Actor = PLAIN) -> np.ndarray:
+        """Returns a row of bytes for each place."""
+        values, notes = self.fetch(op, places)
+        self.record(op, places, actor, notes)
+        return values
+
+    def write(self, op: Op, places: Places, values: np.ndarray, actor: Actor = PLAIN) -> None:
+        notes = self.put(op, places, values)
+        self.record(op, places, actor._replace(kind=actor.kind | WRITE), notes)
+        if self._launch.flags.sequences and not actor.kind & SCOPE_MASK:
+            self._wave.unit(Ordering).overwrite(places.at)
+
+    def fetch(self, op: Op, places: Places) -> tuple[np.ndarray, np.ndarray]:
+        """Reads without telling the race checker."""
+        values, notes = np.empty((len(places.at), places.width), np.uint8), np.empty(len(places.at), np.uint8)
+        if amiss := access.load(self._table, places.at, values, places.width, notes):
+            bounds.report_notes(self._wave, op, places, notes, amiss, "reads")
+        return values, notes
+
+    def put(self, op: Op, places: Places, values: np.ndarray) -> np.ndarray:
+        """Writes without telling the race checker."""
+        wave, notes = self._wave, np.full(len(places.at), _MARK, np.uint8)
+        if wave.guessing.any():
+            notes[wave.guessing[places.lanes // wave.shape.cta_lanes]] |= r.UNKNOWN
+        values = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+        assert values.size == notes.size * places.width
+        union = access.store(self._table, places.at, values, places.width, notes)
+        if union & access.REFUSED and not self._launch.conditions.inputs_writable:
+            raise InputWritten
+        if union & ~access.CHANGED:
+            bounds.report_notes(wave, op, places, notes, union, "writes")
+        self._launch.progress += bool(union & access.CHANGED and places.met & _GLOBAL)
+        return notes
+
+    def record(self, op: Op, places: Places, actor: Actor, notes: np.ndarray) -> None:
+        if places.met & (places.met - 1):
+            region = places.at >> r.REGION_SHIFT
+            met = np.where(region < r.FIRST_GLOBAL, 1 << np.minimum(region, r.FIRST_GLOBAL), _GLOBAL)
+            for one in np.unique(met).tolist():
+                self.record(op, places.only(met == one)._replace(met=one), actor, notes[met == one])
+            return
+        self._count(op, places, actor)
+        if self._launch.checkers and places.met & (_GLOBAL | _SHARED | _TENSOR):
+            self._check(op, places, actor, notes)
+
+    def _count(self, op: Op, places: Places, actor: Actor) -> None:
+        self._tally.step_work += 12_000
+        self._tally.lane_work += len(places.at) * (6 + places.width // 2)
+        if places.met == _GLOBAL:
+            writes = bool(actor.kind & WRITE)
+            self._tally.count_global(op.pc, places.at, places.lanes, places.width, writes, self._watched)
+        elif places.met == _SHARED and actor.unit >= 0:
+            self._tally.count_bulk_shared(op.pc, len(places.at) * places.width)
+        elif places.met == _SHARED:
+            self._tally.count_shared(op.pc, places.at, places.lanes, places.width)
+
+    def _check(self, op: Op, places: Places, actor: Actor, notes: np.ndarray) -> None:
+        wave, history, clocks, how = self._wave, self._launch.history, self._wave.clocks, self._how
+        kind = actor.kind | places.width << WIDTH_SHIFT
+        if places.met == _SHARED and kind & SCOPE_MASK and wave.shape.cluster_ctas == 1:
+            kind |= GPU  # Any scope includes all who can reach this memory.
+        fenced = self._fenced.get(places.met, 0)
+        how[: s.SPAN] = history.tick(op, kind), places.width, actor.unit, actor.block, actor.in_order, fenced
+        accesses = (clocks.rows, clocks.view, clocks.own, places.at, places.lanes, notes, how)
+        suspects, steps = self._shadow(places.met).record(self._table, history.kinds, *accesses)
+        self._tally.lane_work += 2 * steps
+        if len(suspects):
+            judge(wave, op, places, notes, suspects, fenced)
+        if places.met == _SHARED and wave.shape.cluster_ctas > 1 and actor.unit < 0:
+            wave.unit(Lifetime).accessed(op, places.lanes, places.at)
+
+    def _shadow(self, met: int) -> s.Shadow:
+        if met not in self._shadows:
+            region = self._wave.regions[met.bit_length() - 1]
+            self._shadows[met] = s.Shadow(region.pages, self._launch.conditions.budget.memory_bytes // 4)
+        return self._shadows[met]

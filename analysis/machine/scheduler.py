@@ -1,0 +1,146 @@
+"""Runs a wave. Lanes at the same instruction execute it as one NumPy operation."""
+
+from collections import defaultdict
+
+from .collective import meet_across
+from .lanes import NO_LANES, Lanes
+from .op import EXIT, Op
+from .wave import Wave
+
+# Work is counted in units of about a nanosecond, so that a budget is the same on every machine.
+STEP_WORK = 1500
+_BRANCHES_PER_TURN = 5000
+
+
+class Scheduler:
+    def __init__(self, wave: Wave) -> None:
+        self.wave = wave
+        self._ops = wave.launch.program.ops
+        self._ready: dict[int, Lanes] = {0: wave.starting}
+        self.parked: dict[int, Lanes] = {}  # At an instruction that cannot go on yet.
+        self.spinning: dict[int, Lanes] = {}  # They have given way to the others.
+        self._branches = 0
+
+    def run(self, patience: int) -> bool:
+        """Returns whether every lane has exited, rather than `patience` rounds having changed nothing."""
+        wave, idle = self.wave, 0
+        wave.enter()
+        while idle <= patience:
+            progress = wave.launch.progress
+            self._run_until_stalled()
+            if not self.parked and not self.spinning:
+                return True
+            idle = idle + 1 if wave.launch.progress == progress else 0
+            if idle <= patience:
+                self._wake(timing_out=idle > 0)
+            if not self._ready and idle > 0:
+                break
+        return False
+
+    def _run_until_stalled(self) -> None:
+        while self._ready or self._retry_parked() or self._meet_across_sites():
+            pc = min(self._ready, key=lambda pc: self._ops[pc].rank)
+            self._execute(pc, self._ready.pop(pc))
+            self.wave.launch.check_budget()
+
+    def _wake(self, timing_out: bool) -> None:
+        """Nothing else can happen, so lanes that poll try again, and waits with a time limit fail."""
+        self.wave.timing_out = timing_out
+        self._retry_parked()
+        self.wave.timing_out = False
+        while self.spinning:
+            self._send(*self.spinning.popitem())
+
+    def _send(self, pc: int, lanes: Lanes) -> None:
+        if pc == EXIT:
+            self.wave.retire(lanes)
+        elif lanes.size:
+            self._ready[pc] = self._ready.get(pc, NO_LANES) | lanes
+
+    def _execute(self, pc: int, lanes: Lanes) -> None:
+        """Runs these lanes until they part, wait, or reach a place where others may join them."""
+        wave, ops, views = self.wave, self._ops, self.wave.views
+        tally, trace = wave.launch.tally, wave.trace
+        issued, warps, traced = tally.issued, lanes.warps, trace.warps_of(lanes)
+        steps = 0
+        while True:
+            op = ops[pc]
+            steps += 1
+            issued[pc] += warps
+            if traced:
+                trace.steps += (pc, traced)
+            active, idle = lanes, NO_LANES
+            if op.guard is not None:
+                active, idle = lanes.split(views[op.guard][lanes.at])
+                if op.negated:
+                    active, idle = idle, active
+            if op.targets:
+                self._branch(op, active, idle, warps)
+                break
+            if op.gate is not None and active.size:
+                if not self._pass_gate(op, active, idle):
+                    break
+            elif op.run is not None and active.size:
+                op.run(wave, active)
+            pc = op.next
+            if wave.giving_way:
+                wave.giving_way = False
+                self.spinning[pc] = self.spinning.get(pc, NO_LANES) | lanes
+                break
+            if self._ready and (ops[pc].is_join or pc in self._ready):
+                self._send(pc, lanes)
+                break
+        tally.thread_instructions += steps * lanes.size
+        tally.step_work += steps * STEP_WORK
+        tally.lane_work += steps * lanes.size
+
+    def _branch(self, op: Op, taken: Lanes, idle: Lanes, warps: int) -> None:
+        ways = op.jump(self.wave, taken) if op.jump and taken else [(op.targets[0], taken)]
+        ways = [(pc, lanes) for pc, lanes in (*ways, (op.next, idle)) if lanes.size]
+        if len(ways) > 1:
+            self.wave.launch.tally.divergent[op.pc] += sum(lanes.warps for _, lanes in ways) - warps
+        self._branches += 1
+        for pc, lanes in ways:
+            # A loop that never waits must not starve the lanes that would end it.
+            if self._branches > _BRANCHES_PER_TURN and pc != EXIT and self._ops[pc].rank <= op.rank:
+                self._branches = 0
+                self.wave.launch.progress += not self.wave.has_repeated_a_poll
+                self.spinning[pc] = self.spinning.get(pc, NO_LANES) | lanes
+            else:
+                self._send(pc, lanes)
+
+    def _pass_gate(self, op: Op, arriving: Lanes, idle: Lanes) -> bool:
+        """Returns whether exactly these lanes go on; otherwise all have been parked or sent."""
+        here = arriving | self.parked.pop(op.pc, NO_LANES)
+        passing = self._admit(op, here)
+        if passing.size == here.size == arriving.size:
+            return True
+        self._send(op.next, passing | idle)
+        return False
+
+    def _admit(self, op: Op, here: Lanes) -> Lanes:
+        assert op.gate is not None
+        self.wave.launch.tally.step_work += 4 * STEP_WORK
+        passing = op.gate(self.wave, here)
+        if passing.size < here.size:
+            self.parked[op.pc] = here - passing
+        if passing.size and op.run is not None:
+            op.run(self.wave, passing)
+        return passing
+
+    def _retry_parked(self) -> bool:
+        for pc in list(self.parked):
+            self._send(self._ops[pc].next, self._admit(self._ops[pc], self.parked.pop(pc)))
+        return bool(self._ready)
+
+    def _meet_across_sites(self) -> bool:
+        spellings = defaultdict(list)
+        for pc, lanes in self.parked.items():
+            if (collective := self._ops[pc].collective) is not None:
+                spellings[collective.op.opcode].append((collective, lanes))
+        for sites in (sites for sites in spellings.values() if len(sites) > 1):
+            for (site, lanes), met in zip(sites, meet_across(self.wave, sites), strict=True):
+                self.parked[site.op.pc] = lanes - met
+                self._send(site.op.next, met)
+        self.parked = {pc: lanes for pc, lanes in self.parked.items() if lanes.size}
+        return bool(self._ready)

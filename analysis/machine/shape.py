@@ -1,0 +1,107 @@
+"""The shape of a launch, and the special registers that follow from it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from .regions import RANK_SHIFT
+
+Dim3 = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Shape:
+    grid: Dim3
+    block: Dim3
+    cluster: Dim3
+    dynamic_shared_bytes: int
+    static_shared_bytes: int
+    sm_count: int
+
+    @cached_property
+    def threads(self) -> int:
+        return math.prod(self.block)
+
+    @cached_property
+    def cta_lanes(self) -> int:
+        return -(-self.threads // 32) * 32
+
+    @cached_property
+    def cluster_ctas(self) -> int:
+        return math.prod(self.cluster)
+
+    @cached_property
+    def cluster_lanes(self) -> int:
+        return self.cluster_ctas * self.cta_lanes
+
+    @cached_property
+    def cluster_grid(self) -> Dim3:
+        x, y, z = (ctas // each for ctas, each in zip(self.grid, self.cluster, strict=True))
+        return x, y, z
+
+    @cached_property
+    def clusters(self) -> int:
+        return math.prod(self.cluster_grid)
+
+    def cta_id(self, cluster: np.ndarray, rank: np.ndarray, axis: int) -> np.ndarray:
+        first = coordinate(cluster, self.cluster_grid, axis) * self.cluster[axis]
+        return first + coordinate(rank, self.cluster, axis)
+
+    def cta_name(self, cluster: int, rank: int) -> str:
+        return f"CTA ({','.join(str(self.cta_id(np.array(cluster), np.array(rank), a)) for a in range(3))})"
+
+
+def coordinate(linear: np.ndarray, extents: Dim3, axis: int) -> np.ndarray:
+    return linear // math.prod(extents[:axis]) % extents[axis]
+
+
+class Identity:
+    """Who each lane of a wave is."""
+
+    def __init__(self, shape: Shape, clusters: np.ndarray) -> None:
+        self.shape = shape
+        lane = np.arange(len(clusters) * shape.cluster_lanes)
+        self.thread = lane % shape.cta_lanes
+        self.rank = lane // shape.cta_lanes % shape.cluster_ctas
+        self.cluster = clusters.repeat(shape.cluster_lanes)
+
+    def special(self, name: str) -> np.ndarray:
+        base, _, component = name.partition(".")
+        if component:
+            return np.asarray(VECTOR_SPECIALS[base](self, "xyz".index(component)))
+        return np.asarray(SCALAR_SPECIALS[base](self))
+
+
+VECTOR_SPECIALS: dict[str, Callable[[Identity, int], np.ndarray | int]] = {
+    "%tid": lambda me, axis: coordinate(me.thread, me.shape.block, axis),
+    "%ntid": lambda me, axis: me.shape.block[axis],
+    "%ctaid": lambda me, axis: me.shape.cta_id(me.cluster, me.rank, axis),
+    "%nctaid": lambda me, axis: me.shape.grid[axis],
+    "%clusterid": lambda me, axis: coordinate(me.cluster, me.shape.cluster_grid, axis),
+    "%nclusterid": lambda me, axis: me.shape.cluster_grid[axis],
+    "%cluster_ctaid": lambda me, axis: coordinate(me.rank, me.shape.cluster, axis),
+    "%cluster_nctaid": lambda me, axis: me.shape.cluster[axis],
+}
+SHARED_BASE = "the CTA's shared window"
+SCALAR_SPECIALS: dict[str, Callable[[Identity], np.ndarray | int]] = {
+    "%laneid": lambda me: me.thread & 31,
+    "%warpid": lambda me: me.thread >> 5,
+    "%nwarpid": lambda me: 64,
+    "%smid": lambda me: (me.cluster * me.shape.cluster_ctas + me.rank) % me.shape.sm_count,
+    "%nsmid": lambda me: me.shape.sm_count,
+    "%lanemask_eq": lambda me: 1 << (me.thread & 31),
+    "%lanemask_lt": lambda me: (1 << (me.thread & 31)) - 1,
+    "%lanemask_le": lambda me: (2 << (me.thread & 31)) - 1,
+    "%lanemask_gt": lambda me: -(2 << (me.thread & 31)),
+    "%lanemask_ge": lambda me: -(1 << (me.thread & 31)),
+    "%cluster_ctarank": lambda me: me.rank,
+    "%cluster_nctarank": lambda me: me.shape.cluster_ctas,
+    "%is_explicit_cluster": lambda me: int(me.shape.cluster_ctas > 1),
+    "%dynamic_smem_size": lambda me: me.shape.dynamic_shared_bytes,
+    "%total_smem_size": lambda me: me.shape.dynamic_shared_bytes + me.shape.static_shared_bytes,
+    SHARED_BASE: lambda me: me.rank << RANK_SHIFT,
+}
+TIMERS = ("%clock", "%clock64", "%clock_hi", "%globaltimer", "%globaltimer_lo", "%globaltimer_hi")

@@ -1,0 +1,179 @@
+"""One run of all the steps of a Plan."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ..plan.plan import Plan
+from ..plan.steps import Call, Copy, Fill, Launch, Library, Step
+from ..plan.target import TARGETS
+from ..plan.view import View
+from .buffers import Buffers, doubt_all_but_fresh, forget_freshness
+from .checks.findings import Halt, InputWritten, OutOfBudget
+from .cost.counters import counters_of
+from .kernels import BadLaunch, Linker, program_of, resident_ctas, shape_of
+from .machine import regions as r
+from .machine.grid import Grid
+from .machine.launch import Conditions, LaunchState
+from .machine.program import Program
+from .ptx.syntax import Unsupported
+from .report import Counters
+
+
+class Replay:
+    def __init__(
+        self,
+        plan: Plan,
+        inputs: Mapping[str, np.ndarray],
+        conditions: Conditions,
+        sample: bool,
+        timeline: bool,
+    ) -> None:
+        self._plan, self.conditions, self._sample, self._timeline = plan, conditions, sample, timeline
+        self.findings = conditions.findings
+        self.buffers = Buffers(plan, inputs, conditions.poison, conditions.inputs_writable)
+        self._linker = Linker(self.buffers.regions, conditions)
+        self.counters: list[Counters] = []
+        self.finished = self.sampled = False
+        self.launches = self.ctas = self.simulated_ctas = self.thread_instructions = 0
+        self.unwrapped: list[str] = []  # Kernels whose mbarriers never began a third phase.
+
+    def run(self) -> None:
+        steps = enumerate((*self._plan.prepare, *self._plan.steps), -len(self._plan.prepare))
+        with np.errstate(all="ignore"):
+            self.finished = all(self._attempt(index, step) for index, step in steps)
+        if self.finished:
+            self._check_outputs()
+
+    def _attempt(self, index: int, step: Step) -> bool:
+        try:
+            self._step(index, step)
+        except Halt:
+            return False
+        except Unsupported as refusal:
+            self.findings.add("refusal", "unsupported", step.line, str(refusal), "incomplete")
+        except BadLaunch as refusal:
+            self.findings.add("refusal", "launch", step.line, str(refusal))
+        except (OutOfBudget, MemoryError) as spent:
+            text = (
+                f"the analysis used up {str(spent) or 'the memory'} before this step had finished."
+                "\nLook for a loop that never ends, or use smaller shapes."
+            )
+            self.findings.add("refusal", "limit", step.line, text, "incomplete")
+        else:
+            return True
+        return False
+
+    def _step(self, index: int, step: Step) -> None:
+        match step:
+            case Launch():
+                self._launch(index, step)
+            case Fill():
+                self._assign(step.target, np.frombuffer(step.element, f"u{len(step.element)}")[0], r.WRITTEN)
+            case Copy():
+                self._assign(step.target, self.buffers.raw(step.source), self.buffers.states(step.source))
+            case Library():
+                self._library(step)
+            case Call():
+                raise Unsupported("only GPU kernels are simulated")
+
+    def _assign(self, target: View, values: np.ndarray, states: np.ndarray | int) -> None:
+        self._charge(target)
+        self._require_writable(target)
+        self.buffers.raw(target)[...] = values
+        self.buffers.states(target)[...] = (
+            self.buffers.mark(target, states) if isinstance(states, int) else states
+        )
+
+    def _charge(self, view: View) -> None:
+        self.conditions.spent += view.nbytes // 2
+        if self.conditions.spent > self.conditions.budget.work:
+            raise OutOfBudget(f"the budget of {self.conditions.budget.work:,} units of work")
+
+    def _require_writable(self, view: View) -> None:
+        if self.buffers.regions[view.buffer].state is None:
+            raise InputWritten
+
+    def _library(self, step: Library) -> None:
+        from .library import call_library  # Imports torch.
+
+        results = [view for view in step.results if view is not None]
+        for view in (*step.operands, *results):
+            self._charge(view)
+        for view in results:
+            self._require_writable(view)
+        read = [view for view in step.operands if view not in results]
+        if any(self.buffers.unwritten(view).any() for view in read):
+            text = f"`{step.op}` reads memory that nothing has written"
+            self.findings.add(("library", step.line), "uninitialized", step.line, text, "doubt")
+        guessing = self.sampled and any(self.buffers.unknown(view).any() for view in step.operands)
+        if failure := call_library(step, self.buffers):
+            self.findings.add("refusal", "library", step.line, failure, "incomplete" if guessing else "error")
+            raise Halt
+        for view in results:
+            self.buffers.states(view)[...] = self.buffers.mark(view, r.WRITTEN | r.UNKNOWN * guessing)
+
+    def _launch(self, index: int, step: Launch) -> None:
+        target = TARGETS[self._plan.target]
+        program = program_of(self._plan.modules[step.module].text, step.kernel)
+        self._require_modelled(program)
+        launch = self._linker.link(step, program, shape_of(step, program, target))
+        launch.may_sample = self._sample
+        if self._sample and self.launches:
+            for number in launch.arguments:
+                forget_freshness(launch.space.regions[number])
+        try:
+            Grid(launch, resident_ctas(launch.shape, target)).run()
+        finally:
+            self._account(step, launch)
+        self._check_roles(step, launch, timed=index >= 0)
+        if len(launch.started) < launch.shape.clusters:
+            self._doubt_the_unwritten(launch)
+        if index >= 0:
+            self.counters.append(counters_of(index, step, launch, target, self._timeline))
+
+    def _require_modelled(self, program: Program) -> None:
+        for op, reason in program.unsupported:
+            if not self.findings.repeats(key := ("unsupported", op.opcode)):
+                text = f"`{op.opcode[:200]}`: {reason}\n  {self.findings.quote(op)}"
+                self.findings.add(key, "unsupported", op, text, "incomplete")
+        if program.unsupported:
+            raise Halt
+
+    def _check_roles(self, step: Launch, launch: LaunchState, timed: bool) -> None:
+        """Only scratch is reset between timed runs, so nothing else may carry a result to the next."""
+        barred = ("constant", "prepared" if timed else "input")
+        for index in np.flatnonzero(launch.space.table[r.FIRST_BUFFER :, r.USE] & r.WAS_WRITTEN).tolist():
+            if (role := self._plan.buffers[index].role) in barred:
+                name, phase = self.buffers.regions[index].name, "timed" if timed else "`prepare`"
+                text = f"`{step.kernel[:80]}` writes {name}, but {phase} steps may only read {role} buffers"
+                self.findings.add(("role", index), "policy", step.line, text)
+
+    def _account(self, step: Launch, launch: LaunchState) -> None:
+        self.conditions.spent += launch.work
+        self.launches += 1
+        self.ctas += launch.shape.clusters * launch.shape.cluster_ctas
+        self.simulated_ctas += len(launch.started) * launch.shape.cluster_ctas
+        self.thread_instructions += launch.tally.thread_instructions
+        if launch.most_phases is not None and launch.most_phases < 2 and step.kernel not in self.unwrapped:
+            self.unwrapped.append(step.kernel)
+
+    def _doubt_the_unwritten(self, launch: LaunchState) -> None:
+        self.sampled = True
+        for number, region in launch.space.regions.items():
+            use = launch.space.table[number, r.USE]
+            unused_argument = number in launch.arguments and not use
+            if number >= r.FIRST_GLOBAL and (use & r.WAS_WRITTEN or unused_argument):
+                doubt_all_but_fresh(region, reduced=number in launch.reduced)
+
+    def _check_outputs(self) -> None:
+        for position, view in enumerate(self._plan.outputs):
+            unwritten = self.buffers.unwritten(view)
+            if count := np.count_nonzero(unwritten):
+                first = [int(i) for i in np.unravel_index(unwritten.argmax(), view.shape)]
+                text = (
+                    f"{count:,} of the {view.size:,} elements of output {position} are never written,"
+                    f" the first at {first}.\nCheck the grid's size and the guards at the edges."
+                )
+                writer = self._plan.steps[-1].line if self._plan.steps else None
+                self.findings.add(("output", position), "uninitialized", writer, text)

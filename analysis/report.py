@@ -1,0 +1,65 @@
+"""What an analysis returns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..plan.finding import Coverage, Finding
+from ..plan.record import Record
+
+
+class LineCounters(Record):
+    line: int | None
+    warp_instructions: int = 0
+    uncoalesced_sectors: int = 0  # Requested beyond the fewest that could hold the bytes.
+    bank_conflicts: int = 0  # Wavefronts beyond the fewest.
+    divergence: int = 0  # Warps that a branch split.
+
+
+class Span(Record):
+    """A stretch of one warp's or one unit's time in the first CTA, in cycles from its start."""
+
+    track: str
+    name: str
+    start: float
+    end: float
+
+
+class Counters(Record):
+    """Of one launch, scaled to the whole grid."""
+
+    step: int  # In `plan.steps`.
+    kernel: str
+    ctas: int
+    simulated_ctas: int
+    thread_instructions: int
+    static_instructions: int
+    warp_instructions: dict[str, int]  # By pipe.
+    global_sectors: int  # Requested by warps.
+    global_lines: int
+    l2_sectors: int  # Those that the L1 cache does not serve.
+    distinct_sectors_read: int
+    distinct_sectors_written: int
+    shared_wavefronts: int
+    bank_conflicts: int
+    barriers: int
+    global_atomics: int
+    shared_atomics: int
+    tensor_flops: int
+    tensor_fp16_flops: int  # The fp16 FLOPs that would take as long.
+    cta_cycles: float  # Of an average CTA that has its SM to itself.
+    round_trips: float  # Dependent trips to global memory within those cycles.
+    by_line: tuple[LineCounters, ...]
+    timeline: tuple[Span, ...] = ()
+
+
+@dataclass(frozen=True)
+class Report:
+    findings: tuple[Finding, ...]
+    # `none` means that the replay stopped early: the findings say why, and the outputs mean nothing.
+    coverage: Coverage
+    outputs: tuple[np.ndarray, ...]
+    known: tuple[np.ndarray, ...] | None  # After a sampled run, the output elements that can be trusted.
+    inputs_after: dict[str, np.ndarray]
+    summary: str
+    launches: tuple[Counters, ...]
