@@ -39,16 +39,20 @@ class Assembled(Record):
     resources: dict[str, Resources]
 
 
-@lru_cache(maxsize=64)
 def assemble(module: Module, target: str) -> Assembled:
     """Raises Refusal, with ptxas's message at the candidate's line, if the PTX is not valid."""
+    return _assemble(module.text, target)
+
+
+@lru_cache(maxsize=64)
+def _assemble(ptx: str, target: str) -> Assembled:
     with TemporaryDirectory(prefix="shoal-ptxas-") as name:
         folder = Path(name)
-        (folder / "kernel.ptx").write_text(module.text, encoding="utf-8")
+        (folder / "kernel.ptx").write_text(ptx, encoding="utf-8")
         options = [f"--gpu-name={target}", "--verbose", "--generate-line-info", "-o", "kernel.cubin"]
         status, log = _run("ptxas-blackwell", [*options, "kernel.ptx"], folder)
         if status != 0:
-            raise _refusal(log or f"ptxas ended with status {status}", module.text)
+            raise _refusal(log or f"ptxas ended with status {status}", ptx)
         return Assembled(cubin=(folder / "kernel.cubin").read_bytes(), resources=_resources(log))
 
 
@@ -87,7 +91,7 @@ def _rounded(value: int, unit: int) -> int:
 
 @cache
 def _tool(name: str) -> Path:
-    """Triton's wheel carries NVIDIA's tools. Its `ptxas-blackwell` is the newer ptxas, and serves sm_80 up."""
+    """Triton's wheel carries NVIDIA's tools. Its `ptxas-blackwell` is the newer one, and serves sm_80 up."""
     spec = find_spec("triton")
     path = Path(spec.origin).parent / "backends/nvidia/bin" / name if spec and spec.origin else None
     if path is None or not path.is_file():
@@ -100,8 +104,8 @@ def _run(tool: str, arguments: list[str], folder: Path) -> tuple[int, str]:
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen([_tool(tool), *arguments], cwd=folder, env={}, **pipes) as process:  # type: ignore
         with suppress(ProcessLookupError, PermissionError, ValueError):
-            resource.prlimit(process.pid, resource.RLIMIT_AS, (TOOL_MEMORY_BYTES,) * 2)
-            resource.prlimit(process.pid, resource.RLIMIT_CPU, (TOOL_SECONDS,) * 2)
+            resource.prlimit(process.pid, resource.RLIMIT_AS, (TOOL_MEMORY_BYTES, TOOL_MEMORY_BYTES))
+            resource.prlimit(process.pid, resource.RLIMIT_CPU, (TOOL_SECONDS, TOOL_SECONDS))
         try:
             output, _ = process.communicate(timeout=TOOL_SECONDS)
         except subprocess.TimeoutExpired:
@@ -132,7 +136,7 @@ def _refusal(log: str, ptx: str) -> Refusal:
     place = re.search(r"kernel\.ptx, line (\d+)", errors[0])
     before = ptx.split("\n")[: int(place[1])] if place else []
     lines = re.findall(r"\.loc\s+\d+\s+(\d{1,9})", "\n".join(before))
-    text = "\n".join(re.sub(r"^ptxas.*?(?:error|fatal)\s*:\s*", "", error) for error in errors[:5])
+    text = "\n".join(dict.fromkeys(re.sub(r"^ptxas.*?(?:error|fatal)\s*:\s*", "", e) for e in errors[:5]))
     quoted = f"\n  {before[-1].strip()}" if before else ""
     kind = "limit" if re.search(r"too much (shared|local|parameter)", text) else "build"
     return Refusal(

@@ -67,33 +67,30 @@ class Builder:
         *,
         languages: Sequence[str],
         library_ops: Sequence[str],
+        iket: bool = False,
     ) -> Build:
+        """With `iket`, TIRx kernels keep their timeline annotations: such Plans are for profiling alone."""
         if fault := _source_fault(source):
             return Build(findings=(fault,), sandbox=self.level)
-        keys = [
-            key_of(source, signature, languages, library_ops, self._confinement) for signature in signatures
-        ]
-        built = {key: found for key in keys if (found := self._cache.get(key))}
-        missing = {
-            key: signature for key, signature in zip(keys, signatures, strict=True) if key not in built
-        }
-        if missing and all(each.plan for each in built.values()):
-            built |= self._build_missing(source, missing, languages, library_ops)
-        return self._gathered(source, [built[key] for key in keys if key in built])
+        rules = languages, library_ops, self._confinement, ["iket"] if iket else []
+        wanted = [(key_of(source, signature, *rules), signature) for signature in signatures]
+        built = {key: found for key, _ in wanted if (found := self._cache.get(key))}
+        if missing := {key: signature for key, signature in wanted if key not in built}:
+            shapes = tuple(missing.values())
+            request = Request(source=source, signatures=shapes, library_ops=tuple(library_ops), iket=iket)
+            built |= self._build_missing(request, list(missing), languages)
+        return self._gathered(source, [built[key] for key, _ in wanted if key in built])
 
-    def _build_missing(
-        self, source: str, missing: dict[str, Signature], languages: Sequence[str], library_ops: Sequence[str]
-    ) -> dict[str, Built]:
-        request = Request(source=source, signatures=tuple(missing.values()), library_ops=tuple(library_ops))
+    def _build_missing(self, request: Request, keys: list[str], languages: Sequence[str]) -> dict[str, Built]:
         reply = self._ask(request)
-        knobs = _tunable(source, reply.knobs)
+        knobs = _tunable(request.source, reply.knobs)
         built = {}
-        for index, (key, signature) in enumerate(missing.items()):
+        for index, (key, signature) in enumerate(zip(keys, request.signatures, strict=True)):
             if index == len(reply.plans):
                 failure = _failure(reply, signature, others_built=index > 0)
                 return built | {key: Built(plan=None, findings=(failure,), knobs=knobs)}
             plan = reply.plans[index]
-            findings = check_plan(plan, signature, languages=languages, library_ops=library_ops)
+            findings = check_plan(plan, signature, languages=languages, library_ops=request.library_ops)
             if verdict_of(findings) == "error":
                 at_shape = [_at_shape(finding, signature) if index else finding for finding in findings]
                 return built | {key: Built(plan=None, findings=tuple(at_shape), knobs=knobs)}

@@ -23,6 +23,7 @@ class Request(Record):
     signatures: tuple[Signature, ...]
     library_ops: tuple[str, ...] = ()
     listing: Listing | None = None
+    iket: bool = False  # Keep TIRx's IKET annotations, for a timeline.
 
 
 class Reply(Record):

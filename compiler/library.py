@@ -79,6 +79,8 @@ def _arguments(step: Library, tensor_of: TensorOf, device: torch.device) -> tupl
                 return [value(atom) for atom in operand]
             case TorchName():
                 return device if operand.torch == "device" else _named(operand.torch)
+            case "Infinity" | "-Infinity" | "NaN":  # How JSON carries them.
+                return float(operand)
         return operand
 
     return [value(arg) for arg in step.args], {name: value(arg) for name, arg in step.kwargs.items()}

@@ -56,6 +56,8 @@ def _cluster_faults(launch: Launch, entry: Entry, target: Target) -> Iterator[st
         yield f"the grid {launch.grid} is not a whole number of {launch.cluster} clusters"
     if entry.required_cluster and launch.cluster != entry.required_cluster:
         yield f"the cluster is {launch.cluster}, but the kernel requires {entry.required_cluster}"
+    if entry.grid_counts_clusters:
+        yield "a Plan's grid counts CTAs; use __cluster_dims__ and __launch_bounds__, not __block_size__"
     if launch.programmatic_serialization and target.capability < (9, 0):
         yield "programmatic dependent launch needs sm_90 or later"
 
@@ -64,11 +66,11 @@ def _resource_faults(launch: Launch, resources: Resources, target: Target) -> It
     shared_bytes, threads = resources.static_shared_bytes + launch.shared_bytes, math.prod(launch.block)
     resident = occupancy(resources, launch, target.name) * target.sm_count
     if shared_bytes > target.max_shared_bytes_per_cta:
-        yield f"it needs {shared_bytes} bytes of shared memory, and a CTA has {target.max_shared_bytes_per_cta}"
+        yield f"it needs {shared_bytes} bytes of shared memory; the most is {target.max_shared_bytes_per_cta}"
     elif resident == 0 and threads <= target.max_threads_per_cta:
         yield f"{threads} threads of {resources.registers} registers do not fit in an SM; give launch bounds"
     elif launch.cooperative and math.prod(launch.grid) > resident:
-        yield f"a cooperative grid must be resident at once: {math.prod(launch.grid)} CTAs, room for {resident}"
+        yield f"all {math.prod(launch.grid)} cooperative CTAs must be resident, with room for {resident}"
 
 
 def _tensor_map_faults(tensor_map: TensorMap, target: Target) -> Iterator[str]:

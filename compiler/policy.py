@@ -95,8 +95,8 @@ def _phases(plan: Plan, signature: Signature) -> Iterator[Finding]:
 def _sizes(plan: Plan) -> Iterator[Finding]:
     target, nbytes = TARGETS[plan.target], sum(buffer.nbytes for buffer in plan.buffers)
     if target.is_gpu and nbytes > target.memory_bytes:
-        message = f"the tensors take {nbytes / 2**30:.1f} GiB, and the {target.card} has {target.memory_bytes >> 30}"
-        yield Finding(kind="limit", message=message)
+        room = f"the {target.card} has {target.memory_bytes >> 30}"
+        yield Finding(kind="limit", message=f"the tensors take {nbytes / 2**30:.1f} GiB, and {room}")
     if len(plan.modules) > MAX_MODULES:
         yield Finding(kind="limit", message=f"a Plan holds at most {MAX_MODULES} compiled modules")
 

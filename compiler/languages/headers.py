@@ -17,8 +17,8 @@ typedef int64_t intptr_t;
 typedef uint64_t uintptr_t;
 #define __asm__ asm
 #define __volatile__ volatile
-#define INFINITY __builtin_huge_valf()
-#define NAN __builtin_nanf("")
+#define INFINITY __builtin_bit_cast(float, 0x7f800000)
+#define NAN __builtin_bit_cast(float, 0x7fc00000)
 """
 
 _CUDA = """

@@ -131,7 +131,7 @@ def _converted(value: object, parameter: Parameter) -> Argument:
             return Scalar(data=bytes(8))
         case bool() | int() | np.integer() | np.bool_():
             return _integer(int(value), parameter)
-        case float() | np.float32():
+        case float() | np.floating() if np.asarray(value).itemsize > 2:
             return _real(float(value), parameter)
         case np.generic() | np.ndarray():
             return Scalar(data=value.tobytes())

@@ -54,7 +54,7 @@ def _matched(lines: Sequence[str], source: Sequence[str], fallback: int) -> list
         expected = None if not found or found[-1] is None else found[-1] + 1
         rivals = places.get(line, [])
         if rivals and expected not in rivals:
-            expected = max(rivals[:_MAX_RIVALS], key=lambda place: run_length(index, place))  # noqa: B023
+            expected = max(rivals[:_MAX_RIVALS], key=lambda place: run_length(index, place))
         found.append(expected)
     # Lines before the first match, such as a signature that an f-string filled in, lead up to it.
     start = next((place - index for index, place in enumerate(found) if place is not None), None)
@@ -96,7 +96,7 @@ def annotated(ptx: str, lines: Sequence[int]) -> str:
     pieces, done, line = [], 0, 0
     for position in _instruction_starts(blanked(ptx)):
         line += ptx.count("\n", done, position)
-        pieces += [ptx[done:position], f".loc 1 {lines[line]} 0\n\t"]
+        pieces += [ptx[done:position].rstrip(), f"\n\t.loc 1 {lines[line]} 0\n\t"]
         done = position
     return "".join(pieces) + ptx[done:] + _FILE_DIRECTIVE
 

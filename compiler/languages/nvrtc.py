@@ -4,20 +4,20 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
-
-from cuda.bindings import nvrtc as _bindings
 
 from ...plan.finding import CANDIDATE_FILE
 from ..refusal import Refusal
 from .headers import HEADERS, PRELUDE
 from .lines import relocated
 
-nvrtc: Any = _bindings
+nvrtc: Any = import_module("cuda.bindings.nvrtc")
 
 _UNIT = "kernel.cu"
+_PTX_VERSION = "9.3"  # The assembler is newer than NVRTC, and inline PTX may use all that it knows.
 _MAX_ERRORS = 5
 
 
@@ -38,7 +38,8 @@ def compile_cuda(
     log, compiled = _run(text, target, macros, instance)
     if compiled is None:
         raise _refusal(log, lines)
-    return Compiled(relocated(compiled.ptx, locate), compiled.symbol)
+    ptx = re.sub(r"^\.version \S+", f".version {_PTX_VERSION}", compiled.ptx, count=1, flags=re.MULTILINE)
+    return Compiled(relocated(ptx, locate), compiled.symbol)
 
 
 @cache

@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 import tirx_kernels.tirx_lite as lite
 import torch
-import tvm.script.tirx  # noqa: F401
 
 from ...plan.plan import Language, Module
 from ...plan.steps import Call
@@ -77,6 +77,7 @@ def tirx(function: Any) -> TirxKernel:
 
 def install() -> None:
     """Changes TVM for good: workers only."""
+    import_module("tvm.script.tirx")
     os.environ["TVM_COMPILE_FORCE_FALLBACK"] = "1"  # Stop at CUDA source, even on a host with a driver.
     tvm_ffi.register_global_func(ENCODER, encode, override=True)
     # So that launch code written for TVM itself, `kernel.compile()(x, out)`, is traced as it stands.

@@ -15,7 +15,8 @@ _INCIDENTAL = re.compile(
 )
 
 _RUNTIME_HOOKS = re.compile(
-    r'^@(?:__tvm|__TVM|llvm\.global_ctors).*\n|^define internal void @__tvm_module_startup[^}]*\}\n| section "[^"]*"',
+    r"^@(?:__tvm|__TVM|llvm\.global_ctors).*\n"
+    r'|^define internal void @__tvm_module_startup[^}]*\}\n| section "[^"]*"',
     re.M,
 )
 

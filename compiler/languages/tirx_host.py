@@ -204,7 +204,9 @@ def encode(slot: Any, dtype: Any, rank: int, address: Any, *numbers: int) -> Non
         raise Refusal(f"{ENCODER} needs the address of a tensor, and 4 * rank + 3 numbers after it")
     counts = {"shape": rank, "strides_bytes": rank - 1, "box": rank, "element_strides": rank}
     axes: dict[str, Any] = {name: [next(rest) for _ in range(count)] for name, count in counts.items()}
-    modes = {name: next(rest) for name in ("interleave", "swizzle", "l2_promotion", "oob_fill")}
+    modes: dict[str, Any] = {
+        name: next(rest) for name in ("interleave", "swizzle", "l2_promotion", "oob_fill")
+    }
     forced = next(rest, -1)
     tensor_map = encoded(base, forced if forced >= 0 else element_code(str(dtype)), **axes, **modes)
     if isinstance(slot, _Slot):

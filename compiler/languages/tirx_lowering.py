@@ -1,5 +1,6 @@
 """Runs TVM's passes on a TIRx function, and keeps the host function that says how to launch it."""
 
+import math
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +23,7 @@ _MARKER_STATEMENT = re.compile(rf'^ *T\.call_extern\("int32", "{LINE_MARKER}", \
 _TVM_PROLOGUE = re.compile(
     r"#ifdef __CUDACC_RTC__\n  #include <cuda/std/cstdint>.*?#include <cuda.h>\n#endif", re.S
 )
+_BLOCK_SIZE = re.compile(r" __block_size__\(\((\d+), *(\d+), *(\d+)\)(?:, *\([^()]*\))?\)")
 _LIGHT_PROLOGUE = """#include <cuda.h>
 namespace std {
 template <class A, class B> constexpr bool is_same_v = false;
@@ -57,6 +59,8 @@ def lower_for_gpu(function: Any, arch: str) -> Lowered:
         with target, tvm.transform.PassContext(instruments=[PassWatcher(stages)]):
             pipeline, _, finalize_device = tvm.tirx.get_tir_pipeline("tirx")
             module = tvm.tirx.transform.BindTarget(target)(tvm.IRModule({"main": _marked(function)}))
+            if current().iket:
+                module = module.with_attr("tirx.iket.enabled", True)
             _, devices = split_host_device_mods(pipeline(module))
             if len(devices) != 1:
                 raise Refusal("the function has no device code; a kernel starts with T.device_entry()")
@@ -64,7 +68,7 @@ def lower_for_gpu(function: Any, arch: str) -> Lowered:
             text = codegen_build(finalize_device()(kernels), device_target).inspect_source("cuda")
     finally:
         show_stages({name: module.script for name, module in stages.items()} if current().listing else {})
-    cuda, lines = _unmarked(_lightened(text))
+    cuda, lines = _unmarked(_lightened(_with_launch_bounds(text)))
     current().show("cuda", cuda)
     return Lowered(stages["SplitHostDevice"]["main"], cuda, lines)
 
@@ -117,6 +121,17 @@ def _lightened(cuda: str) -> str:
     if re.search(r"\bstd::(?!is_same_v\b)", light):
         return f"#include <cuda.h>\n{cuda}"
     return light
+
+
+def _with_launch_bounds(cuda: str) -> str:
+    """`__block_size__` makes the grid count clusters. A Plan states its block and cluster at each launch."""
+
+    def bounds(size: re.Match[str]) -> str:
+        header = cuda[cuda.rfind("\n", 0, size.start()) : cuda.find("\n", size.end())]
+        bounded = "__launch_bounds__" in header or "__maxnreg__" in header
+        return "" if bounded else f" __launch_bounds__({math.prod(map(int, size.groups()))})"
+
+    return _BLOCK_SIZE.sub(bounds, cuda)
 
 
 def _unmarked(cuda: str) -> tuple[str, list[int | None]]:

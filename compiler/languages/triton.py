@@ -10,6 +10,7 @@ import numpy as np
 import torch
 import triton
 import triton.compiler.code_generator  # Triton would import it in every fork.
+from triton import knobs
 from triton.backends.compiler import GPUTarget
 from triton.backends.driver import decompose_descriptor
 from triton.backends.nvidia.compiler import CUDABackend
@@ -212,4 +213,4 @@ def install() -> None:
 
 
 def cache_in(folder: Path) -> None:
-    triton.knobs.cache.dir = str(folder)
+    knobs.cache.dir = str(folder)

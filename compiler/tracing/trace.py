@@ -45,6 +45,7 @@ class Trace:
     def __init__(self, request: Request, signature: Signature) -> None:
         self.source = request.source
         self.listing = request.listing
+        self.iket = request.iket
         self.library_ops = request.library_ops
         self.signature = signature
         self.target = TARGETS[signature.target]
