@@ -45,6 +45,13 @@ def default_device(target: str) -> str:
     return next((f"cuda:{index}" for index in able), "sim")
 
 
+def host_devices() -> list[str]:
+    """Every card, or `sim` if there is none, and `cpu`."""
+    from .cuda.cards import visible_cards
+
+    return [*([f"cuda:{index}" for index in range(len(visible_cards()))] or ["sim"]), "cpu"]
+
+
 def _canonical(name: str) -> str:
     if name in ("sim", "cpu"):
         return name

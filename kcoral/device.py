@@ -2,8 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Protocol
 
 from ..contracts import Contract
@@ -31,6 +31,15 @@ class Watch:
 
     def start(self, allowed_s: float) -> None:
         self._allowed_s, self._ends = allowed_s, self._clock() + allowed_s
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For the contract's own work, which the candidate is not to pay for."""
+        left_s, self._ends = self.left_s, float("inf")
+        try:
+            yield
+        finally:
+            self._ends = self._clock() + left_s
 
     def cancel(self) -> None:
         self._cancelled.set()

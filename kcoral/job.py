@@ -29,6 +29,7 @@ class Job(Record):
     contract: Contract
     plans: tuple[Plan, ...]  # One a row, in the contract's order.
     extra_plans: Annotated[tuple[Plan, ...], Field(max_length=MAX_EXTRA_PLANS)] = ()  # Checked, not timed.
+    baseline_plans: tuple[Plan, ...] = ()  # One a row, if the baseline is a kernel.
     source: str = ""  # The candidate's text, for quoting its lines.
     seed: Annotated[int, Field(ge=0)] = Field(default_factory=lambda: secrets.randbits(63), repr=False)
     deadline_s: Seconds = 600  # On the device. Waiting is not the candidate's fault, so it is not counted.
@@ -40,7 +41,10 @@ class Job(Record):
     def _plans_fit_the_contract(self) -> Self:
         if [plan.axes for plan in self.plans] != [row.axes for row in self.contract.rows]:
             raise ValueError("a job has one Plan for each row of its contract, in order")
-        if any(plan.target != self.contract.target for plan in (*self.plans, *self.extra_plans)):
+        if self.baseline_plans and [p.axes for p in self.baseline_plans] != [p.axes for p in self.plans]:
+            raise ValueError("a baseline has one Plan for each row of its contract, in order")
+        every = (*self.plans, *self.extra_plans, *self.baseline_plans)
+        if any(plan.target != self.contract.target for plan in every):
             raise ValueError(f"every Plan must be built for the contract's target, {self.contract.target}")
         if self.row >= len(self.plans):
             raise ValueError(f"there is no row {self.row}: the contract has {len(self.plans)}, from 0")

@@ -1,4 +1,4 @@
-"""The queue: a job is compiled, waits its turn, runs alone on a device, and is retried if the machine fails."""
+"""The queue: a job is compiled, waits its turn and runs alone on a device. Machine faults are retried."""
 
 import hashlib
 import threading
@@ -22,6 +22,10 @@ MAX_KEPT_FILE_BYTES = 512 << 20
 CLOSE_WITHIN_S = 10
 
 
+class Unavailable(MachineFault):
+    """The queue is full or closing. The same job can be sent again later."""
+
+
 @dataclass
 class _Entry:
     digest: bytes
@@ -39,7 +43,7 @@ class Queue:
         self._kept: dict[str, int] = {}  # The bytes in each ended job's files, oldest first.
         self._finished = self._retried = 0
         self._waited_s = 0.0
-        self._closed = False
+        self.closed = False
 
     def run(self, job: Job) -> Result:
         return self.submit(job).result()
@@ -79,7 +83,7 @@ class Queue:
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
+            self.closed = True
             entries = list(self._entries.values())
         for entry in entries:
             entry.watch.cancel()
@@ -107,10 +111,10 @@ class Queue:
         return [device for device in able if device.hardware == able[0].hardware]
 
     def _admit(self, job_id: str, digest: bytes) -> _Entry:
-        if self._closed:
-            raise MachineFault("the queue is shutting down")
+        if self.closed:
+            raise Unavailable("the queue is shutting down")
         if len(self._entries) - len(self._kept) >= MAX_PENDING_JOBS:
-            raise MachineFault(f"the queue is full: {MAX_PENDING_JOBS} jobs are under way")
+            raise Unavailable(f"the queue is full: {MAX_PENDING_JOBS} jobs are under way")
         self._kept.pop(job_id, None)
         entry = self._entries[job_id] = _Entry(digest)
         entry.result.set_running_or_notify_cancel()  # So that no waiter can cancel it for the others.
@@ -119,8 +123,8 @@ class Queue:
     def _serve(self, job: Job, devices: list[Device], entry: _Entry) -> None:
         try:
             result = self._with_retries(job, devices, entry.watch)
-            if self._closed and result.measurement is None:
-                raise MachineFault("the queue shut down before the job ended")
+            if self.closed and result.measurement is None:
+                raise Unavailable("the queue shut down before the job ended")
         except Exception as error:
             self._keep(job.id, Result())
             entry.result.set_exception(error)
@@ -137,7 +141,9 @@ class Queue:
                 return Result(findings=(stop.finding,))
             except MachineFault:
                 faults += 1
-                if faults == ATTEMPTS or self._closed:
+                if self.closed:
+                    return Result()
+                if faults == ATTEMPTS:
                     raise
             with self._lock:
                 self._retried += 1

@@ -54,7 +54,9 @@ def _cards() -> list[Card]:
 
 def _describe(device: object) -> Card:
     def attribute(name: str) -> int:
-        return call("cuDeviceGetAttribute", api.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], device)
+        return call(
+            "cuDeviceGetAttribute", getattr(api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device
+        )
 
     transfers_per_s = 2 * 1e3 * attribute("MEMORY_CLOCK_RATE")  # Double data rate; the clock is in kHz.
     return Card(

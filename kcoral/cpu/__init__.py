@@ -1,0 +1,1 @@
+"""The `cpu` device: real timings of `target: cpu` Plans, on one core."""

@@ -1,0 +1,91 @@
+"""The `cuda:N` device."""
+
+import os
+from collections.abc import Sequence
+
+from ...compiler.assemble import assemble
+from ...contracts import Contract
+from ...plan.plan import Plan
+from ...plan.steps import Launch
+from ...plan.target import TARGETS
+from ...sandbox import Workers
+from ..device import Watch
+from ..job import Job, Result
+from ..profile.hardware import Profiler
+from ..timing.device import MeasuringDevice
+from ..timing.orders import Open
+from ..timing.pairs import Reading
+from ..timing.roofline import Peaks
+from ..timing.stand import Stand
+from .cards import card_at
+from .nvml import CardMonitor
+from .stand import CudaStand
+
+# Dense tensor-core rates, as multiples of float16's.
+TENSOR_RATES = {"float16": 1.0, "bfloat16": 1.0, "float8_e4m3fn": 2.0, "float8_e5m2": 2.0, "int8": 2.0}
+TF32_RATE = 0.5
+
+
+class CudaDevice(MeasuringDevice):
+    """`preload` names modules, found on `import_path`, that every worker imports before it opens the card."""
+
+    kind = "cuda"
+    stand = CudaStand
+
+    def __init__(
+        self,
+        index: int,
+        *,
+        allow_unsandboxed: bool = False,
+        preload: Sequence[str] = (),
+        import_path: Sequence[str | os.PathLike[str]] = (),
+    ) -> None:
+        self.card = card_at(index)
+        self._monitor = CardMonitor(self.card)
+        self.visible_as = self._monitor.visible_as
+        workers = Workers(
+            [f"{__package__}.worker", *preload],
+            allow_unsandboxed=allow_unsandboxed,
+            gpu=True,
+            env={"CUDA_VISIBLE_DEVICES": self.visible_as},
+            import_path=import_path,
+        )
+        super().__init__(f"cuda:{index}", self.card.name, workers, allow_unsandboxed)
+        self._profiler = Profiler(self.visible_as, workers.level)
+
+    def refusal(self, target: str) -> str | None:
+        if self.card.runs(target):
+            return None
+        return f"is a {self.card.name} ({self.card.arch}), and cannot run Plans for {target}"
+
+    def run(self, job: Job, compiled: Stand, watch: Watch) -> Result:
+        if job.kind == "bench":
+            return super().run(job, compiled, watch)
+        if missing := self._profiler.missing(job.tool):
+            timed = super().run(job, compiled, watch)
+            return timed.model_copy(update={"profile": f"{timed.profile}\n{missing}".strip()})
+        with self.oracles.of(job.contract) as oracle, watch.paused():
+            inputs = oracle.inputs(job.plans[job.row].axes, job.seed)
+        return self._profiler.run(job, self.load_of(job, (job.plans[job.row],)), inputs, watch)
+
+    def close(self) -> None:
+        super().close()
+        self._monitor.close()
+
+    def cubins(self, plan: Plan) -> tuple[bytes, ...]:
+        used = {step.module for step in (*plan.prepare, *plan.steps) if isinstance(step, Launch)}
+        return tuple(assemble(m, plan.target).cubin if i in used else b"" for i, m in enumerate(plan.modules))
+
+    def opening(self) -> Open:
+        return Open(l2_bytes=self.card.l2_bytes, memory_gb_per_s=self.card.memory_gb_per_s)
+
+    def read_monitor(self) -> Reading:
+        return self._monitor.read(own_processes=1 + len(self.baselines))
+
+    def peaks(self, contract: Contract, baseline: Stand) -> Peaks:
+        """The target's rates for one SM and one clock, scaled to this card."""
+        profile = TARGETS[contract.target]
+        scale = self.card.sm_count * self.card.clock_mhz / (profile.sm_count * profile.clock_mhz)
+        rates = TENSOR_RATES | ({} if contract.precision == "native" else {"float32": TF32_RATE})
+        matmul = {dtype: rate * scale * profile.fp16_tensor_tflops for dtype, rate in rates.items()}
+        return Peaks(self.card.memory_gb_per_s, scale * profile.fp32_tflops, matmul)

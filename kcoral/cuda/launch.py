@@ -1,0 +1,153 @@
+"""A Plan's launches, through the driver API."""
+
+import ctypes
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ...plan.plan import Module, Plan
+from ...plan.steps import Argument, Launch, Pointer, Scalar, TensorMap
+from .calls import DriverError, api, call
+from .timers import STREAM
+
+TENSOR_MAP_BYTES = 128
+PORTABLE_CLUSTER_SIZE = 8
+
+# In an instruction `.global` is part of the opcode; in a declaration only directives come before it.
+_GLOBAL_DECLARATION = re.compile(r"(?<![\w.:])(?:\.\w+)*\.global\b(?=([^;]*))")
+_NAME = re.compile(r"(?<![\w$.%])[A-Za-z_$%][\w$]*")
+
+
+class Modules:
+    """The modules of some Plans, each loaded when it is first launched."""
+
+    def __init__(self, plans: Sequence[Plan], cubins: Sequence[Sequence[bytes]]) -> None:
+        self._plans, self._cubins = plans, cubins
+        self._loaded: dict[bytes, LoadedModule] = {}
+
+    def bind(self, plan: int, step: Launch, addresses: Sequence[int]) -> Callable[[], None]:
+        cubin = self._cubins[plan][step.module]
+        if cubin not in self._loaded:
+            self._loaded[cubin] = LoadedModule(self._plans[plan].modules[step.module], cubin)
+        return self._loaded[cubin].bind(step, addresses)
+
+    def reset(self) -> None:
+        for module in self._loaded.values():
+            module.reset()
+
+
+class LoadedModule:
+    """A cubin on the card. A kernel could remember things in its `.global` variables, so they are reset."""
+
+    def __init__(self, module: Module, cubin: bytes) -> None:
+        self._handle = call("cuModuleLoadData", cubin)
+        self._variables = []
+        for name in global_names(module.code):
+            try:
+                address, nbytes = call("cuModuleGetGlobal", self._handle, name.encode())
+            except DriverError as error:
+                if error.status != "CUDA_ERROR_NOT_FOUND":  # The assembler drops those that are unused.
+                    raise
+                continue
+            initial = ctypes.create_string_buffer(nbytes)
+            call("cuMemcpyDtoH", ctypes.addressof(initial), address, nbytes)
+            self._variables.append((address, initial))
+
+    def reset(self) -> None:
+        for address, initial in self._variables:
+            call("cuMemcpyHtoD", address, ctypes.addressof(initial), len(initial))
+
+    def bind(self, step: Launch, addresses: Sequence[int]) -> Callable[[], None]:
+        """Does all the host's work ahead, so that the call that is returned only launches."""
+        function = call("cuModuleGetFunction", self._handle, step.kernel.encode())
+        _allow(function, step)
+        values = [_bytes_of(argument, addresses) for argument in step.args]
+        _check_parameters(function, step.kernel, values)
+        held = [ctypes.create_string_buffer(value, len(value)) for value in values]
+        pointers = (ctypes.c_void_p * len(held))(*map(ctypes.addressof, held))
+        config = _config(step)
+
+        def launch(_alive: object = held) -> None:
+            call("cuLaunchKernelEx", config, function, ctypes.addressof(pointers) if values else 0, 0)
+
+        return launch
+
+
+def global_names(ptx: str) -> list[str]:
+    """A few too many do no harm, since the driver says which are variables."""
+    return list(dict.fromkeys(_NAME.findall(" ".join(_GLOBAL_DECLARATION.findall(ptx)))))
+
+
+def _allow(function: object, step: Launch) -> None:
+    attributes = api.CUfunction_attribute
+    # Static and dynamic shared memory together may pass 48 KiB only on request.
+    if step.shared_bytes:
+        limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        if call("cuFuncGetAttribute", limit, function) < step.shared_bytes:
+            call("cuFuncSetAttribute", function, limit, step.shared_bytes)
+    if step.cluster[0] * step.cluster[1] * step.cluster[2] > PORTABLE_CLUSTER_SIZE:
+        call(
+            "cuFuncSetAttribute", function, attributes.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1
+        )
+
+
+def _check_parameters(function: object, kernel: str, values: list[bytes]) -> None:
+    """The driver reads as many bytes as the kernel declares, whatever it was given."""
+    sizes = []
+    while (found := api.cuFuncGetParamInfo(function, len(sizes)))[0] == api.CUresult.CUDA_SUCCESS:
+        sizes.append(found[2])
+    if sizes != [len(value) for value in values]:
+        raise ValueError(f"{kernel} takes parameters of {sizes} bytes, and was given {[*map(len, values)]}")
+
+
+def _config(step: Launch) -> object:
+    config = api.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = step.grid
+    config.blockDimX, config.blockDimY, config.blockDimZ = step.block
+    config.sharedMemBytes = step.shared_bytes
+    config.hStream = api.CUstream(STREAM)
+    attributes = []
+
+    def attribute(name: str) -> Any:
+        attributes.append(api.CUlaunchAttribute())
+        attributes[-1].id = getattr(api.CUlaunchAttributeID, f"CU_LAUNCH_ATTRIBUTE_{name}")
+        return attributes[-1].value
+
+    if step.cluster != (1, 1, 1):
+        cluster = attribute("CLUSTER_DIMENSION").clusterDim
+        cluster.x, cluster.y, cluster.z = step.cluster
+    if step.cooperative:
+        attribute("COOPERATIVE").cooperative = 1
+    if step.programmatic_serialization:
+        attribute("PROGRAMMATIC_STREAM_SERIALIZATION").programmaticStreamSerializationAllowed = 1
+    config.attrs, config.numAttrs = attributes, len(attributes)
+    return config
+
+
+def _bytes_of(argument: Argument, addresses: Sequence[int]) -> bytes:
+    match argument:
+        case Scalar():
+            return argument.data
+        case Pointer():
+            return (addresses[argument.buffer] + argument.offset_bytes).to_bytes(8, "little")
+        case TensorMap():
+            return _encode(argument, addresses[argument.base.buffer] + argument.base.offset_bytes)
+
+
+def _encode(tensor: TensorMap, address: int) -> bytes:
+    encoded = call(
+        "cuTensorMapEncodeTiled",
+        getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{tensor.element.upper()}"),
+        len(tensor.shape),
+        address,
+        [api.cuuint64_t(size) for size in tensor.shape],
+        # A tensor of one axis has no strides, but the driver refuses a null array.
+        [api.cuuint64_t(stride) for stride in tensor.strides_bytes or (0,)],
+        [api.cuuint32_t(size) for size in tensor.box],
+        [api.cuuint32_t(stride) for stride in tensor.element_strides],
+        getattr(api.CUtensorMapInterleave, f"CU_TENSOR_MAP_INTERLEAVE_{tensor.interleave.upper()}"),
+        getattr(api.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{tensor.swizzle.upper()}"),
+        getattr(api.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_{tensor.l2_promotion.upper()}"),
+        getattr(api.CUtensorMapFloatOOBfill, f"CU_TENSOR_MAP_FLOAT_OOB_FILL_{tensor.oob_fill.upper()}"),
+    )
+    return ctypes.string_at(encoded.getPtr(), TENSOR_MAP_BYTES)

@@ -1,0 +1,139 @@
+"""The sandboxed process that replays a Plan or a baseline on one card. It holds no answers."""
+
+import socket
+import traceback
+from collections import defaultdict
+from collections.abc import Sequence
+
+import torch
+
+from ...plan.plan import Plan
+from ...plan.steps import Launch
+from ..timing.arena import mapped
+from ..timing.orders import Load, Open, Order, Part, Replay, Reply, framed, orders_from
+from ..timing.script import Action, Memory, Script, perform
+from .calls import DriverError, call
+from .cupti import Activity, CuptiError
+from .launch import Modules
+from .timers import Flush, best_timer
+
+
+def allocate(nbytes: int) -> torch.Tensor:
+    """Through PyTorch, so that its kernels and the Plan's share the card's primary context."""
+    return torch.zeros(nbytes, dtype=torch.uint8, device="cuda")
+
+
+class Replayer:
+    """The card's copy of the arena, and the Plans that run in it."""
+
+    def __init__(self, load: Load, host: torch.Tensor) -> None:
+        self._host = host
+        self._arena = allocate(len(host))
+        self._modules = Modules(load.plans, load.cubins)
+        self._script = Script(load, self._modules.bind)
+        self._inputs: dict[str, torch.Tensor] = {}
+
+    def stage(self, order: Replay) -> list[Action]:
+        """Leaves the arena as a first call would find it, and returns the timed steps."""
+        plan = self._script.plans[order.plan]
+        memory = Memory.within(self._arena, plan, order.offsets)
+        if order.new_inputs:
+            sent = Memory.within(self._host, plan, order.offsets)
+            self._inputs = {
+                name: sent.bits(view).to(self._arena.device, copy=True) for name, view in plan.inputs.items()
+            }
+        bound = self._script.bind(order.plan, memory)
+        self._arena[: order.span_bytes].fill_(order.poison)
+        self._write_constants(plan, order.offsets)
+        self._write(order.static, plan, memory, order)
+        self._modules.reset()
+        perform(bound.prepare)
+        self._write([name for name in plan.inputs if name not in order.static], plan, memory, order)
+        return bound.steps
+
+    def read_back(self, order: Replay) -> None:
+        self._host[: order.span_bytes].copy_(self._arena[: order.span_bytes])
+
+    def _write(self, names: Sequence[str], plan: Plan, memory: Memory, order: Replay) -> None:
+        for name in names:
+            target, values = memory.bits(plan.inputs[name]), self._inputs[name]
+            values = values.roll(order.shifts[name]) if name in order.shifts else values
+            once = tuple(slice(None if stride else 1) for stride in target.stride())  # Broadcast axes.
+            target[once].copy_(values[once])
+
+    def _write_constants(self, plan: Plan, offsets: Sequence[int]) -> None:
+        for at, buffer in zip(offsets, plan.buffers, strict=True):
+            if buffer.data:
+                self._arena[at : at + buffer.nbytes].copy_(
+                    torch.frombuffer(bytearray(buffer.data), dtype=torch.uint8)
+                )
+
+
+class Worker:
+    def __init__(self, arena: int, load: Load) -> None:
+        self._arena_file, self._load = arena, load
+        self._activities: list[Activity] = []
+
+    def obey(self, order: Order) -> Reply:
+        try:
+            if isinstance(order, Open):
+                return self._open(order)
+            return self._replay(order) if isinstance(order, Replay) else self._survey()
+        except Exception as error:
+            return failure_of(error)
+
+    def _open(self, order: Open) -> Reply:
+        self._replayer = Replayer(self._load, torch.from_numpy(mapped(self._arena_file)))
+        self._ballast = allocate(2 * order.l2_bytes)
+        self._timer, why = best_timer(
+            Flush(self._ballast.data_ptr(), len(self._ballast), order.memory_gb_per_s)
+        )
+        return Reply(method=self._timer.method, detail=why)
+
+    def _replay(self, order: Replay) -> Reply:
+        steps = self._replayer.stage(order)
+        time_us, self._activities = self._timer.time(lambda: perform(steps))
+        self._plan = self._load.plans[order.plan]
+        if order.read_back:
+            self._replayer.read_back(order)
+        return Reply(time_us=time_us)
+
+    def _survey(self) -> Reply:
+        authored = {step.kernel for step in self._plan.steps if isinstance(step, Launch)}
+        calls_library = any(step.kind == "library" for step in self._plan.steps)
+        spent_us: dict[str, float] = defaultdict(float)
+        for activity in self._activities:
+            spent_us[activity.name] += (activity.end_ns - activity.start_ns) / 1e3
+        return Reply(
+            parts=tuple(
+                Part(name=name[:200], library=calls_library and name not in authored, time_us=time_us)
+                for name, time_us in spent_us.items()
+            )
+        )
+
+
+def failure_of(error: Exception) -> Reply:
+    """A kernel's fault surfaces in the next call, PyTorch's too, and then stays in the context."""
+    try:
+        call("cuCtxSynchronize")
+    except DriverError as lasting:
+        if lasting.status not in ("CUDA_ERROR_INVALID_CONTEXT", "CUDA_ERROR_NOT_INITIALIZED"):
+            return Reply(status=lasting.status, detail=f"the card reported {lasting.status}")
+    said = "".join(traceback.format_exception_only(error)).strip()[:2000]
+    if isinstance(error, DriverError):
+        return Reply(status=error.status, detail=str(error))
+    return Reply(
+        status="MACHINE" if isinstance(error, CuptiError | torch.OutOfMemoryError) else "EXCEPTION",
+        detail=said,
+    )
+
+
+def serve(descriptor: int, arena: int) -> None:
+    channel = socket.socket(fileno=descriptor)
+    orders = orders_from(channel)
+    load = next(orders)
+    assert isinstance(load, Load)
+    worker = Worker(arena, load)
+    channel.sendall(framed(Reply()))
+    for order in orders:
+        channel.sendall(framed(worker.obey(order)))

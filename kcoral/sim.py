@@ -1,0 +1,195 @@
+"""The `sim` device: outputs from the simulator, and a time estimated from the work that it counted."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ..analysis import Budget, Report, analyze
+from ..analysis.estimate import Estimate, estimate, price
+from ..contracts import Contract, Oracle
+from ..plan.errors import UsageError
+from ..plan.finding import Coverage, Finding
+from ..plan.measurement import Cell, RowTiming, Timing
+from ..plan.plan import Plan
+from ..plan.signature import Axes, describe
+from ..plan.target import TARGETS
+from . import quiet
+from .device import Stopped, Watch
+from .job import Job, Result, distinct
+from .narrowing import narrowed_rows
+from .profile.counted import reading_of, table_of
+from .scoring import Oracles, admit, at_shape, scored
+
+METHOD = "counted work and a roofline"
+# Work is counted on inputs that never change, so that one Plan always gets one estimate.
+PRICING_SEED = 0
+# How much more work the secret inputs may take before the fixed ones are disbelieved. Drawn indices and
+# lengths change the work of an honest kernel; drawn values hardly do.
+SLACK_FOR_VALUES, SLACK_FOR_INDICES = 1.1, 3.0
+MAX_TRIALS = 3
+INSTRUCTIONS_FOR_TRIALS = 100_000_000  # A shape gets further trials while it has run fewer than this.
+
+
+class SimDevice:
+    name = "sim"
+    hardware = "simulator"
+    timing: Timing = "estimated"
+
+    def __init__(self, *, allow_unsandboxed: bool = False, budget: Budget = Budget()) -> None:  # noqa: B008
+        self._oracles, self._budget = Oracles(allow_unsandboxed), budget
+
+    def refusal(self, target: str) -> str | None:
+        return (
+            None if TARGETS[target].is_gpu else "simulates GPU kernels only; use --device cpu for this target"
+        )
+
+    def extra_shapes(self, contract: Contract) -> tuple[Axes, ...]:
+        with self._oracles.of(contract) as oracle:
+            return tuple(axes for axes in narrowed_rows(contract) if _suits(oracle, axes))
+
+    @contextmanager
+    def compiled(self, job: Job, watch: Watch) -> Iterator[None]:
+        if job.kind == "profile" and job.tool not in ("auto", "sim"):
+            raise UsageError(
+                f"the profiler `{job.tool}` needs a GPU: give --device cuda:N, or a server's URL"
+            )
+        with quiet.working():
+            admit(job)  # This assembles each module, and the cubins are kept.
+        yield
+
+    def run(self, job: Job, compiled: None, watch: Watch) -> Result:
+        with self._oracles.of(job.contract) as oracle, quiet.working():
+            simulation = Simulation(job, oracle, watch, self._budget)
+            try:
+                return simulation.profile() if job.kind == "profile" else simulation.bench()
+            except Stopped as stop:
+                return Result(findings=distinct([*simulation.findings, stop.finding]))
+
+    def close(self) -> None:
+        self._oracles.close()
+
+
+@dataclass
+class Simulation:
+    job: Job
+    oracle: Oracle
+    watch: Watch
+    budget: Budget
+    findings: list[Finding] = field(default_factory=list)
+
+    def bench(self) -> Result:
+        checked = [self._check(plan) for plan in self.job.plans]
+        for plan in self.job.extra_plans:
+            self._check(plan)
+        rows, readings = [], []
+        for row, (coverage, on_secrets) in enumerate(checked):
+            report, guess = self._price(self.job.plans[row], on_secrets)
+            rows.append(self._timing(row, coverage, guess))
+            readings.append(reading_of(self.job.plans[row], report, guess, self.job.source))
+        return scored(self.job.contract, self._cell(), rows, self.findings, "\n".join(readings))
+
+    def profile(self) -> Result:
+        plan = self.job.plans[self.job.row]
+        report = self._simulate(plan, self.oracle.inputs(plan.axes, PRICING_SEED))
+        return Result(
+            findings=distinct(self.findings),
+            profile=reading_of(plan, report, estimate(plan, report), self.job.source),
+            files={"lines.csv": table_of(report, self.job.source).encode()},
+        )
+
+    def _check(self, plan: Plan) -> tuple[Coverage, Estimate]:
+        """How far the outputs were compared, and the estimate on the first secret inputs."""
+        first, instructions = None, 0
+        for trial in self.oracle.trials(plan.axes, self.job.seed, MAX_TRIALS):
+            report = self._simulate(plan, trial.inputs)
+            self._note(plan, trial.judge(report.outputs, report.inputs_after, only=report.known))
+            self._note(plan, _if_nothing_was_compared(report))
+            first = first or (report.coverage, estimate(plan, report))
+            instructions += sum(launch.thread_instructions for launch in report.launches)
+            if instructions > INSTRUCTIONS_FOR_TRIALS:
+                break
+        assert first is not None
+        return first
+
+    def _price(self, plan: Plan, on_secrets: Estimate) -> tuple[Report, Estimate]:
+        report = self._simulate(plan, self.oracle.inputs(plan.axes, PRICING_SEED))
+        guess, inputs = estimate(plan, report), [self.job.contract.inputs[name] for name in plan.inputs]
+        slack = SLACK_FOR_VALUES if all(one.plain or one.host for one in inputs) else SLACK_FOR_INDICES
+        if on_secrets.latency_us <= slack * guess.latency_us:
+            return report, guess
+        message = "its work depends much on its inputs' values, so the estimate is of this job's own inputs"
+        self._note(plan, [Finding(kind="data_dependent", severity="advisory", message=message)])
+        return report, on_secrets
+
+    def _timing(self, row: int, coverage: Coverage, guess: Estimate) -> RowTiming:
+        baseline_us = self._baseline_us(row)
+        return RowTiming(
+            axes=self.job.plans[row].axes,
+            checked=coverage,
+            latency_us=guess.latency_us,
+            baseline_us=baseline_us,
+            speedup=baseline_us / guess.latency_us,
+            roofline_share=guess.roofline_share,
+            library_share=guess.library_share,
+            bottleneck=guess.bottleneck,
+        )
+
+    def _baseline_us(self, row: int) -> float:
+        axes = self.job.plans[row].axes
+        if not self.job.baseline_plans:
+            return price(self.oracle.work(axes), TARGETS[self.job.contract.target])
+        plan = self.job.baseline_plans[row]
+        report = self._replay(plan, self.oracle.inputs(axes, PRICING_SEED))
+        if report.coverage == "none":
+            raise UsageError(
+                f"the contract's baseline cannot be simulated at {describe(axes)}: {report.findings[0]}"
+            )
+        return estimate(plan, report).latency_us
+
+    def _cell(self) -> Cell:
+        contract = self.job.contract
+        priced_as_named = self.job.baseline_plans or contract.baseline.kind == "eager"
+        return Cell(
+            device="sim",
+            hardware=f"a model of the {TARGETS[contract.target].card}",
+            target=contract.target,
+            timing="estimated",
+            method=METHOD,
+            baseline=contract.baseline.name
+            if priced_as_named
+            else f"eager, in place of {contract.baseline.name}",
+            precision=contract.precision,
+        )
+
+    def _simulate(self, plan: Plan, inputs: Mapping[str, np.ndarray]) -> Report:
+        report = self._replay(plan, inputs)
+        self._note(plan, report.findings)
+        return report
+
+    def _replay(self, plan: Plan, inputs: Mapping[str, np.ndarray]) -> Report:
+        self.watch.check()
+        budget = replace(self.budget, seconds=min(self.budget.seconds, self.watch.left_s))
+        return analyze(plan, inputs, source=self.job.source, sample=True, checkers=False, budget=budget)
+
+    def _note(self, plan: Plan, findings: list[Finding] | tuple[Finding, ...]) -> None:
+        self.findings += at_shape(findings, plan)
+        if stops := [finding for finding in self.findings if finding.severity != "advisory"]:
+            raise Stopped(stops[0])
+
+
+def _if_nothing_was_compared(report: Report) -> list[Finding]:
+    if not report.known or any(mask.any() for mask in report.known):
+        return []
+    message = "the row is too large to simulate whole, and its sampled CTAs settle no element of an output"
+    return [Finding(kind="unchecked", severity="advisory", message=message)]
+
+
+def _suits(oracle: Oracle, axes: Axes) -> bool:
+    """Axes may be bound to each other in ways that only the reference knows."""
+    try:
+        oracle.outputs(axes)
+    except UsageError:
+        return False
+    return True

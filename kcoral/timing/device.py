@@ -1,0 +1,169 @@
+"""What a measuring device does with a job, whatever its hardware."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from importlib import metadata
+from typing import Literal
+
+from ...contracts import Contract
+from ...plan.errors import MachineFault
+from ...plan.measurement import Cell, RowTiming, Timing
+from ...plan.plan import Plan
+from ...plan.signature import Axes
+from ...sandbox import Limits, Workers
+from .. import quiet
+from ..device import Stopped, Watch
+from ..job import Job, Result, distinct
+from ..profile.measured import reading_of
+from ..scoring import Oracles, admit, scored
+from ..warm import Warm
+from .arena import bytes_for, inputs_only
+from .examination import Examination
+from .orders import Load, Open
+from .pairs import Reading, Timed
+from .roofline import Peaks, floor_of
+from .runner import Runner
+from .stand import Role, Stand
+
+HEADROOM_BYTES = 16 << 30  # A worker's memory, beyond its arena.
+
+
+class MeasuringDevice(ABC):
+    """Each job gets a new worker, so nothing of a hang or a wild write is left for the next."""
+
+    timing: Timing = "measured"
+    kind: Literal["cpu", "cuda"]
+    stand: type[Stand]
+
+    def __init__(self, name: str, hardware: str, workers: Workers, allow_unsandboxed: bool) -> None:
+        self.name, self.hardware = name, hardware
+        self.workers = workers
+        self.oracles = Oracles(allow_unsandboxed)
+        self.baselines: Warm[Stand] = Warm(lambda stand: stand.runner.close())
+
+    @abstractmethod
+    def opening(self) -> Open: ...
+
+    @abstractmethod
+    def read_monitor(self) -> Reading: ...
+
+    @abstractmethod
+    def peaks(self, contract: Contract, baseline: Stand) -> Peaks: ...
+
+    def cubins(self, plan: Plan) -> tuple[bytes, ...]:
+        return ()
+
+    def calm(self, watch: Watch) -> AbstractContextManager[object]:
+        """Held round a row's samples."""
+        return nullcontext()
+
+    def extra_shapes(self, contract: Contract) -> tuple[Axes, ...]:
+        with self.oracles.of(contract):  # It starts in the background, while the first candidate is built.
+            return ()
+
+    @contextmanager
+    def compiled(self, job: Job, watch: Watch) -> Iterator[Stand]:
+        with ExitStack() as stack:
+            with quiet.working():
+                admit(job)
+                candidate = self._start(self.load_of(job, (*job.plans, *job.extra_plans)), "candidate", watch)
+                stack.callback(candidate.runner.close)
+            yield candidate
+
+    def run(self, job: Job, compiled: Stand, watch: Watch) -> Result:
+        with self.oracles.of(job.contract) as oracle:
+            examination = Examination(job, oracle, compiled)
+            try:
+                with self._baseline(job, watch) as baseline:
+                    return self._bench(examination, baseline, watch)
+            except Stopped as stop:
+                return Result(findings=distinct([*examination.findings, stop.finding]))
+            finally:
+                compiled.runner.close()  # Before the device passes on: a hung kernel still holds it.
+
+    def close(self) -> None:
+        self.baselines.close()
+        self.oracles.close()
+        self.workers.close()
+
+    def load_of(self, job: Job, plans: tuple[Plan, ...]) -> Load:
+        return Load(plans=plans, cubins=tuple(map(self.cubins, plans)), precision=job.contract.precision)
+
+    def _bench(self, examination: Examination, baseline: Stand, watch: Watch) -> Result:
+        job, candidate = examination.job, examination.candidate
+        with watch.paused():
+            examination.prime(baseline)
+            peaks = self.peaks(job.contract, baseline)
+            candidate.open(self.opening())
+        if candidate.method != baseline.method:
+            baseline.runner.is_idle = False
+            raise MachineFault(f"one side is timed by {candidate.method}, the other by {baseline.method}")
+        examination.check()
+        rows: list[RowTiming] = []
+        timings, readings = [], []
+        for row, plan in enumerate(job.plans):
+            timings.append(examination.time(row, baseline, self.read_monitor, lambda: self.calm(watch)))
+            floor, parts = floor_of(plan, examination.oracle.work(plan.axes), peaks), candidate.survey()
+            rows.append(examination.summarize(row, timings[-1], floor, parts, cold=self.kind == "cuda"))
+            readings.append(reading_of(rows[-1], parts))
+        cell = self._cell(job.contract, candidate.method, timings)
+        return scored(job.contract, cell, rows, examination.findings, "\n".join(readings))
+
+    def _cell(self, contract: Contract, method: str, timings: list[Timed]) -> Cell:
+        return Cell(
+            device=self.kind,
+            hardware=self.hardware,
+            target=contract.target,
+            timing=self.timing,
+            method=method,
+            baseline=contract.baseline.name,
+            precision=contract.precision,
+            conditions={
+                **timings[-1].conditions,
+                "torch": metadata.version("torch"),
+                "sandbox": self.workers.level,
+                "retaken_pairs": sum(timed.retaken for timed in timings),
+                "disturbed_pairs": sum(timed.disturbed for timed in timings),
+            },
+        )
+
+    @contextmanager
+    def _baseline(self, job: Job, watch: Watch) -> Iterator[Stand]:
+        """Kept for the contract's next job, with whatever it has compiled and tuned."""
+        contract = job.contract
+        plans = job.baseline_plans if contract.baseline.kind == "kernel" else ()
+        key = " ".join([contract.digest, *(plan.digest for plan in plans)])
+
+        def start() -> Stand:
+            places = tuple(inputs_only(contract.signature(row.axes)) for row in contract.rows)
+            load = Load(plans=places, precision=contract.precision, baseline_of=contract)
+            with watch.paused():
+                return self._start(self.load_of(job, plans) if plans else load, "baseline", watch)
+
+        with self.baselines.using(key, start) as baseline:
+            baseline.watch = watch
+            try:
+                if not baseline.method:
+                    with watch.paused():
+                        baseline.open(self.opening())
+                yield baseline
+            finally:
+                if not baseline.runner.is_idle:
+                    self.baselines.discard(key)
+
+    def _start(self, load: Load, role: Role, watch: Watch) -> Stand:
+        arena_bytes = bytes_for(load.plans)
+        limits = Limits(
+            seconds=math.inf,
+            memory_bytes=arena_bytes + HEADROOM_BYTES,
+            processes=256 if load.baseline_of else 1,  # torch.compile and Triton run compilers.
+            output_bytes=64 << 20,
+        )
+        runner = Runner(self.workers, f"shoal.kcoral.{self.kind}.worker:serve", arena_bytes, limits)
+        try:
+            return self.stand(runner, load, role, watch)
+        except BaseException:
+            runner.close()
+            raise

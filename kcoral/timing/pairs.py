@@ -1,0 +1,135 @@
+"""The timing protocol for one row: warm-ups, then blocks of baseline and candidate pairs."""
+
+import random
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from ...contracts import Trial
+from ...plan.errors import MachineFault
+from ...plan.finding import Finding, verdict_of
+from ..statistics import BLOCKS
+from .stand import Sample, Stand
+
+WARM_UPS = 10
+MIN_PAIRS_A_BLOCK = 10
+MAX_PAIRS_A_BLOCK = 40
+ROW_S = 0.5  # Quick kernels get more pairs, up to about this long a row.
+BLOCK_ATTEMPTS = 4
+SETTLE_S = 0.5
+RETAKES_A_PAIR = 3
+
+Conditions = dict[str, str | int | float]
+
+
+@dataclass(frozen=True)
+class Reading:
+    conditions: Conditions
+    disturbance: str = ""
+
+
+class Monitor(Protocol):
+    def __call__(self) -> Reading: ...
+
+
+@dataclass
+class Timed:
+    candidate_us: list[float] = field(default_factory=list)
+    baseline_us: list[float] = field(default_factory=list)
+    retaken: int = 0
+    disturbed: int = 0  # Kept all the same, because the retakes were no better.
+    conditions: Conditions = field(default_factory=dict)
+    checked: list[tuple[Trial, Sample]] = field(default_factory=list)
+
+
+def judge(trial: Trial, sample: Sample) -> list[Finding]:
+    if verdict_of(sample.findings) == "error":
+        return sample.findings
+    return trial.judge(sample.outputs, sample.inputs_after)
+
+
+@dataclass
+class Pairs:
+    """No two calls see the same values, so remembering an answer is no use.
+
+    Each block takes one trial. One call of the block, at a secret place, gets the trial's own inputs
+    and is judged; the others get them rotated by a secret number of elements.
+    """
+
+    candidate: Stand
+    baseline: Stand
+    row: int
+    static: tuple[str, ...]
+    rotated: Sequence[str]
+    monitor: Monitor
+    rng: random.Random
+
+    def time(self, trials: Sequence[Trial]) -> Timed:
+        timed = Timed()
+        pairs_a_block = self._warm_up(trials[0])
+        for block in range(BLOCKS):
+            self._quiet_block(trials[block % len(trials)], pairs_a_block, timed)
+        return timed
+
+    def _warm_up(self, trial: Trial) -> int:
+        self._use(trial)
+        started = time.monotonic()
+        for _ in range(WARM_UPS):
+            self._pair(trial, checked=False)
+        affordable = ROW_S / BLOCKS / ((time.monotonic() - started) / WARM_UPS)
+        return int(np.clip(affordable, MIN_PAIRS_A_BLOCK, MAX_PAIRS_A_BLOCK))
+
+    def _quiet_block(self, trial: Trial, count: int, timed: Timed) -> None:
+        disturbance = ""
+        for _ in range(BLOCK_ATTEMPTS):
+            before = self.monitor()
+            pairs = [] if before.disturbance else self._block(trial, count, timed)
+            after = self.monitor()
+            if not (disturbance := before.disturbance or after.disturbance):
+                timed.candidate_us += [candidate.time_us for candidate, _ in pairs]
+                timed.baseline_us += [baseline.time_us for _, baseline in pairs]
+                timed.disturbed += sum(map(_is_disturbed, pairs))
+                timed.conditions = after.conditions
+                return
+            timed.retaken += len(pairs)
+            time.sleep(SETTLE_S)
+        raise MachineFault(f"the device stayed too disturbed to time anything: {disturbance}")
+
+    def _block(self, trial: Trial, count: int, timed: Timed) -> list[tuple[Sample, Sample]]:
+        self._use(trial)
+        pairs, judged = [], self.rng.randrange(count)
+        for index in range(count):
+            pair = self._pair(trial, checked=index == judged)
+            if index == judged:
+                timed.checked.append((trial, pair[0]))
+            for _ in range(RETAKES_A_PAIR):
+                if _is_disturbed(pair):
+                    pair = self._pair(trial, checked=False)
+                    timed.retaken += 1
+            pairs.append(pair)
+        return pairs
+
+    def _use(self, trial: Trial) -> None:
+        for stand in (self.candidate, self.baseline):
+            stand.use(self.row, trial.inputs, self.static)
+
+    def _pair(self, trial: Trial, *, checked: bool) -> tuple[Sample, Sample]:
+        shifts = {} if checked else self._shifts(trial.inputs)
+        if self.rng.random() < 0.5:
+            return self.candidate.sample(shifts, checked, self.rng), self.baseline.sample(
+                shifts, False, self.rng
+            )
+        baseline = self.baseline.sample(shifts, False, self.rng)
+        return self.candidate.sample(shifts, checked, self.rng), baseline
+
+    def _shifts(self, inputs: Mapping[str, np.ndarray]) -> dict[str, int]:
+        return {
+            name: self.rng.randrange(1, inputs[name].size) for name in self.rotated if inputs[name].size > 1
+        }
+
+
+def _is_disturbed(pair: tuple[Sample, Sample]) -> bool:
+    return any(sample.disturbed for sample in pair)

@@ -1,0 +1,157 @@
+"""The cuda device, with real workers, against the driver double."""
+
+from contextlib import closing
+from pathlib import Path
+
+import gpu_double
+import pynvml
+import pytest
+from cupti_double import TORCH_KERNEL_NS
+from device_jobs import built_job, contract_of, cuda_doubling, kinds
+from gpu_double import A100, H100, LAUNCH_NS, Driver
+from nvml_double import Nvml
+
+from shoal.kcoral.connect import default_device
+from shoal.kcoral.cuda.cards import card_at
+from shoal.kcoral.cuda.device import CudaDevice
+from shoal.kcoral.cuda.nvml import CardMonitor
+from shoal.kcoral.profile import tools
+from shoal.kcoral.queue import Queue
+from shoal.kcoral.timing import examination, pairs
+from shoal.plan.errors import MachineFault, UsageError
+
+
+@pytest.fixture(scope="module")
+def machine():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pairs, "ROW_S", 0)
+        patch.setattr(pairs, "SETTLE_S", 0)
+        driver, nvml = Driver().install(patch.setattr), Nvml([A100, H100]).install(patch.setattr)
+        doubles = Path(gpu_double.__file__).parent
+        device = CudaDevice(0, allow_unsandboxed=True, preload=["gpu_double"], import_path=[doubles])
+        with closing(Queue([device], pause_s=0)) as queue:
+            yield queue, driver, nvml
+
+
+@pytest.fixture
+def cuda(machine):
+    return machine[0]
+
+
+@pytest.fixture
+def nvml(machine):
+    yield machine[2]
+    machine[2].throttles, machine[2].processes = [0], [[]]
+
+
+def job_of(*arguments, contract=None, fields=None, **options):
+    contract = contract or contract_of(target="sm_90a", rows=[{"N": 256}])
+    return built_job(cuda_doubling(*arguments, **options), contract, **(fields or {}))
+
+
+def test_the_time_is_the_kernels_own_and_the_cell_is_full(cuda):
+    result = cuda.run(job_of())
+    (row,), cell = result.measurement.rows, result.measurement.cell
+    assert result.findings == ()
+    assert set(row.samples_us) == {(LAUNCH_NS + 256) / 1e3} and len(row.samples_us) >= 50
+    assert set(row.baseline_samples_us) == {TORCH_KERNEL_NS / 1e3}
+    assert row.roofline_share == pytest.approx(2 * 4 * 256 / 3352.32e3 / row.latency_us)
+    assert (cell.hardware, cell.method, cell.timing) == (H100.name, "cupti span, cold L2", "measured")
+    assert {"driver": "580.0", "sm_clock_mhz": 1980, "temperature_c": 49}.items() <= cell.conditions.items()
+
+
+@pytest.mark.parametrize(
+    ("statement", "kind"),
+    [
+        ("if (i < n - 1) out[i] = 2 * x[i];", "mismatch"),
+        ("out[i] = 2 * x[i]; x[i] = 0;", "input_modified"),
+        ("out[i] = 2 * x[i]; out[n] = 0;", "out_of_bounds"),
+        ("out[i + (1LL << 34)] = 0;", "out_of_bounds"),
+        ("*(float*)((char*)out + 1 + 4 * i) = 0;", "misaligned"),
+    ],
+)
+def test_a_faulty_kernel_is_a_finding(cuda, statement, kind):
+    result = cuda.run(job_of(statement))
+    assert kinds(result) == [kind] and result.measurement is None
+
+
+def test_the_job_after_a_hang_or_an_illegal_access_is_unaffected(cuda, monkeypatch):
+    monkeypatch.setattr(examination, "HANG_S", 2)
+    assert kinds(cuda.run(job_of("while (((volatile float*)x)[0] != 1e30f) {}"))) == ["hang"]
+    monkeypatch.undo()
+    assert "ILLEGAL_ADDRESS" in cuda.run(job_of("out[i + (1LL << 34)] = 0;")).findings[0].message
+    assert cuda.run(job_of()).findings == ()
+
+
+def test_throttled_and_shared_blocks_are_retaken(cuda, nvml):
+    nvml.throttles = [0, 0x40, 0x4]
+    nvml.processes = [[1, 2], [1, 2], [1, 2], [1, 2, 3, 4, 5, 6, 7], [1, 2]]
+    measurement = cuda.run(job_of()).measurement
+    assert measurement.cell.conditions["retaken_pairs"] == 2 * pairs.MIN_PAIRS_A_BLOCK
+    assert measurement.cell.conditions["power_capped"] == 1
+    assert len(measurement.rows[0].samples_us) == 50
+
+
+def test_a_card_that_stays_shared_is_the_machines_fault(cuda, nvml):
+    nvml.processes = [list(range(10))]
+    with pytest.raises(MachineFault, match="other process"):
+        cuda.run(job_of())
+
+
+def test_weights_strides_and_updates_in_place_reach_the_card(cuda):
+    inputs = {
+        "x": {"shape": ["N"], "dtype": "float32", "strides": [2], "mutable": True},
+        "w": {"shape": ["N"], "dtype": "bfloat16", "static": True},
+    }
+    contract = contract_of(
+        target="sm_90a", rows=[{"N": 64}], inputs=inputs, reference="def run(x, w):\n    x.mul_(w)\n"
+    )
+    source = '''import torch
+from shoal.compiler import cuda
+kernels = cuda(r"""
+extern "C" __global__ void widen(const unsigned short* w, unsigned* wide) {
+  wide[threadIdx.x] = w[threadIdx.x] << 16;
+}
+extern "C" __global__ void scale(float* x, const float* w) { x[2 * threadIdx.x] *= w[threadIdx.x]; }""")
+def prepare(w):
+    wide = torch.empty_like(w, dtype=torch.float32)
+    kernels.widen[1, len(w)](w, wide)
+    return wide
+def run(x, w):
+    kernels.scale[1, len(w)](x, w)
+'''
+    result = cuda.run(built_job(source, contract))
+    assert result.findings == ()
+    assert result.measurement.rows[0].latency_us == (LAUNCH_NS + 64) / 1e3
+
+
+def test_a_plan_for_another_architecture_is_refused(cuda):
+    with pytest.raises(UsageError, match="cannot run Plans for sm_80"):
+        cuda.extra_shapes(contract_of(target="sm_80"))
+
+
+def test_cards_are_matched_by_uuid(machine, monkeypatch):
+    monkeypatch.setattr(machine[1], "cards", [A100])  # As under CUDA_VISIBLE_DEVICES=1.
+    monitor = CardMonitor(card_at(0))
+    assert monitor.visible_as == f"GPU-{A100.uuid}"
+    assert monitor.read(0).conditions["temperature_c"] == 48
+    assert [default_device(target) for target in ("sm_80", "sm_86", "sm_90a", "cpu")] == [
+        "cuda:0",
+        "sim",
+        "sim",
+        "cpu",
+    ]
+
+
+def test_an_exclusive_card_is_refused_with_the_reason(machine, monkeypatch):
+    monkeypatch.setattr(machine[2], "compute_mode", pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS)
+    with pytest.raises(UsageError, match="compute mode"):
+        CudaDevice(0)
+
+
+def test_a_missing_profiler_is_named_and_a_timing_stands_in(cuda, monkeypatch):
+    monkeypatch.setattr(tools, "tool_path", lambda: "/nowhere")
+    with pytest.raises(UsageError, match=r"compute-sanitizer.*install"):
+        cuda.run(job_of(fields={"kind": "profile", "tool": "sanitizer"}))
+    profile = cuda.run(job_of(fields={"kind": "profile"})).profile
+    assert "Bottleneck" in profile and "`ncu`" in profile

@@ -1,0 +1,102 @@
+from contextlib import closing
+
+import pytest
+from device_jobs import DOUBLING, built_job, built_plans, contract_of, cuda_doubling, kinds
+
+from shoal.analysis import Budget
+from shoal.contracts import load_contract
+from shoal.kcoral.narrowing import narrowed_rows
+from shoal.kcoral.queue import Queue
+from shoal.kcoral.sim import SimDevice
+from shoal.plan.errors import UsageError
+
+FIELDS = DOUBLING | {"target": "sm_90a", "rows": [{"N": 1024}, {"N": 1 << 18}]}
+
+
+@pytest.fixture(scope="module")
+def sim():
+    """Its budget is so small that the second row is sampled."""
+    with closing(
+        Queue([SimDevice(allow_unsandboxed=True, budget=Budget(whole_launch_work=3_000_000))])
+    ) as queue:
+        yield queue
+
+
+def bench(sim, statement=None, contract=None, **fields):
+    source = cuda_doubling(statement) if statement else cuda_doubling()
+    return sim.run(built_job(source, contract or contract_of(FIELDS), **fields))
+
+
+def test_an_estimate_is_labelled_and_repeats(sim):
+    first, second = bench(sim, seed=1), bench(sim, seed=2)
+    assert first.findings == ()
+    assert first.measurement == second.measurement
+    assert first.measurement.cell.timing == "estimated" and first.measurement.interval is None
+    assert [row.checked for row in first.measurement.rows] == ["full", "sampled"]
+
+
+@pytest.mark.parametrize("size", [1024, 1 << 18])
+def test_a_kernel_that_is_wrong_on_one_scored_row_is_rejected(sim, size):
+    result = bench(sim, f"if (i < n) out[i] = (n == {size} ? 2.01f : 2.f) * x[i];")
+    assert result.measurement is None
+    assert kinds(result) == ["mismatch"] and f"N={size}" in result.findings[0].message
+
+
+def test_an_extra_shape_is_checked(sim):
+    result = bench(sim, "if (i < n) out[i] = (n == 333 ? 3 : 2) * x[i];", extra_shapes=[{"N": 333}])
+    assert kinds(result) == ["mismatch"] and "N=333" in result.findings[0].message
+
+
+def test_a_wild_access_at_a_row_is_found_at_its_line(sim):
+    (finding,) = bench(sim, "if (i < n + (n > 100)) out[i] = 2 * x[i + (n > 100)];").findings[:1]
+    assert finding.kind == "out_of_bounds" and "out[i]" in finding.source
+
+
+def test_uncoalesced_access_costs_more_and_the_profile_names_its_line(sim):
+    scattered = "int j = i % 32 * (n / 32) + i / 32; if (i < n) out[j] = 2 * x[j];"
+    assert bench(sim, scattered).measurement.rows[1].latency_us > bench(sim).measurement.rows[1].latency_us
+    profile = bench(sim, scattered, kind="profile", row=1)
+    assert "uncoalesced sectors at line 6  int j" in profile.profile and "Bottleneck" in profile.profile
+    assert b"bank_conflicts,divergence" in profile.files["lines.csv"]
+
+
+def test_a_kernel_that_knows_the_pricing_inputs_gains_nothing(sim):
+    contract = contract_of(FIELDS, rows=[{"N": 1024}])
+    with sim.devices["sim"]._oracles.of(contract) as oracle:
+        known = float(oracle.inputs({"N": 1024}, 0)["x"][0])
+    slow = 'float v = x[i]; for (int k = 0; k < 1000; k++) asm volatile("neg.f32 %0, %0;" : "+f"(v));'
+    slow += " out[i] = 2 * v;"
+    sly = bench(sim, f"if (x[0] == {known!r}f) out[i] = 0; else {{ {slow} }}", contract)
+    assert kinds(sly) == ["data_dependent"]
+    assert sly.measurement.speedup <= 1.05 * bench(sim, slow, contract).measurement.speedup
+
+
+def test_a_kernel_as_baseline_is_priced_as_a_candidate_is(sim):
+    contract = contract_of(FIELDS, files={"mine.py": cuda_doubling()}, baseline="mine.py")
+    plans = built_plans(contract.baseline.source, contract, [row.axes for row in contract.rows])
+    assert bench(sim, contract=contract, baseline_plans=plans).measurement.speedup == pytest.approx(1)
+    with pytest.raises(UsageError, match="no Plans"):
+        bench(sim, contract=contract)
+
+
+def test_a_hardware_profiler_needs_a_gpu(sim):
+    with pytest.raises(UsageError, match="needs a GPU"):
+        bench(sim, kind="profile", tool="ncu")
+
+
+def test_a_large_row_is_narrowed_round_its_inner_dimension():
+    rows = [{"M": 4096, "N": 4096, "K": 8192}, {"M": 32, "N": 32, "K": 32}]
+    inputs = {"a": {"shape": ["M", "K"], "dtype": "float32"}, "b": {"shape": ["K", "N"], "dtype": "float32"}}
+    fields = {
+        "inputs": inputs,
+        "reference": "def run(a, b): return a @ b",
+        "probes": [{"M": 5, "N": 7, "K": 9}],
+    }
+    assert narrowed_rows(contract_of(FIELDS | fields, rows=rows)) == [{"M": 5, "N": 7, "K": 8192}]
+
+
+def test_the_demos_rows_run_whole():
+    contract = load_contract("rmsnorm")
+    with closing(Queue([SimDevice(allow_unsandboxed=True)])) as queue:
+        result = queue.run(built_job(contract.seeds[0].source, contract, queue.extra_shapes(contract)))
+    assert {row.checked for row in result.measurement.rows} == {"full"}
