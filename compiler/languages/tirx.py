@@ -1,5 +1,6 @@
 """TIRx and TIRx-lite."""
 
+import inspect
 import os
 from collections.abc import Sequence
 from importlib import import_module
@@ -78,6 +79,8 @@ def tirx(function: Any) -> TirxKernel:
 def install() -> None:
     """Changes TVM for good: workers only."""
     import_module("tvm.script.tirx")
+    import_module("tirx_kernels.tirx_lite.low_level_ir")
+    inspect.stack()  # TVM's builder asks for it, and the first call indexes every loaded module.
     os.environ["TVM_COMPILE_FORCE_FALLBACK"] = "1"  # Stop at CUDA source, even on a host with a driver.
     tvm_ffi.register_global_func(ENCODER, encode, override=True)
     # So that launch code written for TVM itself, `kernel.compile()(x, out)`, is traced as it stands.

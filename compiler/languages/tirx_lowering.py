@@ -23,6 +23,7 @@ _MARKER_STATEMENT = re.compile(rf'^ *T\.call_extern\("int32", "{LINE_MARKER}", \
 _TVM_PROLOGUE = re.compile(
     r"#ifdef __CUDACC_RTC__\n  #include <cuda/std/cstdint>.*?#include <cuda.h>\n#endif", re.S
 )
+_GROUP_RANK = "namespace cg = cooperative_groups;\n    return cg::this_thread_block().thread_rank();"
 _BLOCK_SIZE = re.compile(r" __block_size__\(\((\d+), *(\d+), *(\d+)\)(?:, *\([^()]*\))?\)")
 _LIGHT_PROLOGUE = """#include <cuda.h>
 namespace std {
@@ -117,6 +118,16 @@ def _line_of(span: Any) -> int | None:
 
 
 def _lightened(cuda: str) -> str:
+    """Drops the headers that the kernel does not need, which cost NVRTC far more than the kernel does."""
+    cuda = cuda.replace(
+        _GROUP_RANK, "return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);"
+    )
+    for header, use in (
+        ("cooperative_groups.h", r"cooperative_groups(?!\.h)"),
+        ("cuda/barrier", r"cuda::(?!std::)"),
+    ):
+        if not re.search(use, cuda):
+            cuda = cuda.replace(f"#include <{header}>\n", "")
     light = _TVM_PROLOGUE.sub(_LIGHT_PROLOGUE, cuda, count=1)
     if re.search(r"\bstd::(?!is_same_v\b)", light):
         return f"#include <cuda.h>\n{cuda}"

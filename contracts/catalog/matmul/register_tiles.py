@@ -18,7 +18,7 @@ SQUARE = knob("SQUARE", [4, 2])  # A thread owns SQUARE x SQUARE outputs.
 
 THREADS = TILE_M * TILE_N // SQUARE**2
 require(32 <= THREADS <= 1024, "a CTA has 32 to 1024 threads")
-require(THREADS <= min(TILE_M, TILE_N) * TILE_K, "every thread copies a part of each tile")
+require(min(TILE_M, TILE_N) * TILE_K >= THREADS, "every thread copies a part of each tile")
 
 
 def matmul(m, n, k):

@@ -1,0 +1,20 @@
+name: layernorm
+description: Layer normalization of each row, with a weight and a bias. The arithmetic is in float32.
+target: sm_90a
+inputs:
+  x: {shape: [M, N], dtype: bfloat16}
+  weight: {shape: [N], dtype: bfloat16}
+  bias: {shape: [N], dtype: bfloat16}
+  eps: 1e-5
+reference: |
+  import torch
+
+  def run(x, weight, bias, eps):
+      return torch.nn.functional.layer_norm(x, x.shape[1:], weight, bias, eps)
+rows:
+  - {M: 4096, N: 768}
+  - {M: 256, N: 8192}
+probes:
+  - {M: 3, N: 2056}
+  - {M: 11, N: 75}
+seeds: [two_pass.py, welford.py]
