@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Budget:
     """Work is counted, not timed, so a verdict is the same on every machine. A unit takes about 1 ns."""
 
-    work: int = 30_000_000_000
+    work: int = 20_000_000_000
     # With `sample=True`, a launch runs whole if it is expected to need no more than this.
     whole_launch_work: int = 1_000_000_000
     memory_bytes: int = 1536 << 20  # For registers, on-chip memory and shadow memory.

@@ -38,6 +38,11 @@ def program_of(text: str, kernel: str) -> Program:
     return Program(unit, function, decode)
 
 
+def forget_programs() -> None:
+    _parsed.cache_clear()
+    program_of.cache_clear()
+
+
 def shape_of(step: Launch, program: Program, target: Target) -> Shape:
     directives, static = program.kernel.directives, program.layout.static_shared_bytes
     cluster = _dim3(directives.get("reqnctapercluster", step.cluster))

@@ -1,36 +1,30 @@
-"""What each instruction means. Importing a module enters its instructions in the table."""
+"""What each instruction means. Importing a family's module enters its instructions in the table."""
 
-from . import (
-    atomics,
-    barriers,
-    bits,
-    compare,
-    control,
-    convert,
-    copies,
-    floating,
-    integer,
-    mbarrier,
-    memory,
-    movement,
-    warp,
-)
+from importlib import import_module
+
 from .table import TABLE, decode
 
-__all__ = [
-    "TABLE",
-    "atomics",
-    "barriers",
-    "bits",
-    "compare",
-    "control",
-    "convert",
-    "copies",
-    "decode",
-    "floating",
-    "integer",
-    "mbarrier",
-    "memory",
-    "movement",
-    "warp",
-]
+__all__ = ["FAMILIES", "TABLE", "decode"]
+
+# With their headings on the coverage page.
+FAMILIES = {
+    "integer": "Integer arithmetic",
+    "bits": "Logic, shifts and bit fields",
+    "video": "Video instructions",
+    "floating": "Floating-point arithmetic",
+    "compare": "Comparison and selection",
+    "convert": "Conversions",
+    "movement": "Moves, addresses and hints",
+    "control": "Branches and calls",
+    "memory": "Loads, stores and fences",
+    "atomics": "Atomics",
+    "warp": "Warp collectives",
+    "barriers": "Barriers",
+    "mbarrier": "mbarrier",
+    "copies": "Asynchronous copies",
+    "matrix": "mma",
+    "wmma": "wmma",
+}
+
+for _family in FAMILIES:
+    import_module(f"{__name__}.{_family}")

@@ -97,18 +97,16 @@ def ld(d: Decoder) -> Run:
         scatter(wave, lanes, dests, wave.port.read(op, access.places(wave, lanes), actor).view(dtype))
 
     def strong(wave: Wave, lanes: Lanes) -> None:
-        # A volatile load that steers nothing is reading data, not a flag, and its value depends on timing.
-        if d["sem"] == "volatile" and not op.steers:
-            return plain(wave, lanes)
         places = access.places(wave, lanes)
-        values = wave.port.read(op, places, Actor(scope))
+        # A volatile load of shared memory that steers nothing reads data, not a flag: it counts on timing.
+        is_data = d["sem"] == "volatile" and places.is_shared and not op.steers
+        values = wave.port.read(op, places, Actor(0 if is_data else scope))
         scatter(wave, lanes, dests, values.view(dtype))
         if wave.launch.orders_through_memory:
             wave.unit(Ordering).read(op, lanes, places.at, scope, d["sem"] == "acquire")
         if op.steers:
             wave.launch.communicates |= not places.is_shared
             wave.poll(op, lanes.index, places.at, values)
-        return None
 
     return strong if scope else _parameter(d, access, address, dests, dtype) or plain
 

@@ -7,7 +7,7 @@ from .raw import compiled, inlined, peek, poke
 
 _EACH_BYTE = 0x0101010101010101
 # What `load` and `store` report, beside the state bits UNMAPPED and UNKNOWN.
-UNWRITTEN, REFUSED, CHANGED = 1, 32, 64
+UNWRITTEN, REFUSED, CHANGED, FIRST = 1, 32, 64, 128
 
 # Fields of the geometry array.
 CTA_LANES, CLUSTER_CTAS, SHARED_STRIDE, LOCAL_STRIDE = range(4)
@@ -106,6 +106,7 @@ def store(table: np.ndarray, places: np.ndarray, values: np.ndarray, width: int,
                 note |= r.UNMAPPED
             else:
                 note |= CHANGED if peek(data + at, piece) != peek(source, piece) else 0
+                note |= 0 if peek(state + at, 1) & r.WRITTEN else FIRST | CHANGED
                 poke(data + at, piece, peek(source, piece))
                 poke(state + at, piece, marks[i] * ones)
             source += piece

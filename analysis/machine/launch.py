@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 
 from ..budget import Budget
-from ..checks.findings import Findings, OutOfBudget
+from ..checks.findings import Findings, Halt, OutOfBudget
 from ..checks.history import History
 from ..checks.remote import Flags
 from ..checks.shadow import Shadow
@@ -59,7 +59,11 @@ class LaunchState:
 
     def check_budget(self) -> None:
         budget = self.conditions.budget
-        if self.conditions.spent + self.work > budget.work:
+        spent = self.conditions.spent + self.work
+        # Once the verdict is settled, further findings are worth less.
+        if spent > budget.work // 8 and self.findings.has_error:
+            raise Halt
+        if spent > budget.work:
             raise OutOfBudget(f"the budget of {budget.work:,} units of work")
         if time.monotonic() > self.conditions.deadline:
             raise OutOfBudget(f"the limit of {budget.seconds:g} seconds")

@@ -82,7 +82,10 @@ class Port:
 
     def write(self, op: Op, places: Places, values: np.ndarray, actor: Actor = PLAIN) -> None:
         notes = self.put(op, places, values)
-        self.record(op, places, actor._replace(kind=actor.kind | WRITE), notes)
+        kind = actor.kind | WRITE
+        if kind & SCOPE_MASK and (notes & access.FIRST).all():
+            kind &= ~SCOPE_MASK  # A flag holds garbage until its first store, so all uses must follow that.
+        self.record(op, places, actor._replace(kind=kind), notes)
         if self._launch.flags.sequences and not actor.kind & SCOPE_MASK:
             self._wave.unit(Ordering).overwrite(places.at)
 
@@ -103,7 +106,7 @@ class Port:
         union = access.store(self._table, places.at, values, places.width, notes)
         if union & access.REFUSED and not self._launch.conditions.inputs_writable:
             raise InputWritten
-        if union & ~access.CHANGED:
+        if union & (r.UNMAPPED | access.REFUSED):
             bounds.report_notes(wave, op, places, notes, union, "writes")
         self._launch.progress += bool(union & access.CHANGED and places.met & _GLOBAL)
         return notes

@@ -26,7 +26,7 @@ class Scheduler:
         wave, idle = self.wave, 0
         wave.enter()
         while idle <= patience:
-            progress = wave.launch.progress
+            progress, self._branches = wave.launch.progress, 0
             self._run_until_stalled()
             if not self.parked and not self.spinning:
                 return True
@@ -39,9 +39,13 @@ class Scheduler:
 
     def _run_until_stalled(self) -> None:
         while self._ready or self._retry_parked() or self._meet_across_sites():
-            pc = min(self._ready, key=lambda pc: self._ops[pc].rank)
-            self._execute(pc, self._ready.pop(pc))
+            self._execute(*self._choose())
             self.wave.launch.check_budget()
+
+    def _choose(self) -> tuple[int, Lanes]:
+        """Any choice is a legal schedule. The lanes furthest behind go first, so that they catch up."""
+        pc = min(self._ready, key=lambda pc: self._ops[pc].rank)
+        return pc, self._ready.pop(pc)
 
     def _wake(self, timing_out: bool) -> None:
         """Nothing else can happen, so lanes that poll try again, and waits with a time limit fail."""
@@ -104,7 +108,7 @@ class Scheduler:
             # A loop that never waits must not starve the lanes that would end it.
             if self._branches > _BRANCHES_PER_TURN and pc != EXIT and self._ops[pc].rank <= op.rank:
                 self._branches = 0
-                self.wave.launch.progress += not self.wave.has_repeated_a_poll
+                self.wave.launch.progress += 1
                 self.spinning[pc] = self.spinning.get(pc, NO_LANES) | lanes
             else:
                 self._send(pc, lanes)

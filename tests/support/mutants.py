@@ -1,0 +1,56 @@
+"""Removes or weakens one barrier, fence or wait of a Plan's PTX at a time."""
+
+import re
+from typing import NamedTuple
+
+from shoal.plan.plan import Plan
+
+_REST = r"[^;]*;"
+# What a mutation is called, the instruction that it applies to, and what that becomes.
+MUTATIONS = [
+    ("no CTA barrier", rf"\bbar(?:rier)?(?:\.cta)?\.(?:sync|arrive){_REST}", ";"),
+    ("CTA barrier to warp barrier", r"\bbar(?:rier)?(?:\.cta)?\.sync\S*\s+0\s*;", "bar.warp.sync -1;"),
+    ("no warp barrier", rf"\bbar\.warp\.sync{_REST}", ";"),
+    ("no cluster barrier wait", rf"\bbarrier\.cluster\.wait{_REST}", ";"),
+    ("no fence", rf"\b(?:membar|fence(?!\.proxy))\.{_REST}", ";"),
+    ("no proxy fence", rf"\bfence\.proxy\.async{_REST}", ";"),
+    ("fence narrowed to the CTA", r"\b(membar|fence\.\w+)\.(?:gl|gpu|sys)\s*;", r"\1.cta;"),
+    ("scope narrowed to the CTA", r"\b((?:ld|st|atom|red)(?:\.\w+)*)\.gpu\b", r"\1.cta"),
+    ("ordering relaxed", r"\b((?:ld|st|atom|red)(?:\.\w+)*)\.(?:acquire|release|acq_rel)\b", r"\1.relaxed"),
+    ("no group wait", rf"\b(?:cp\.async(?:\.bulk)?|wgmma)\.wait_(?:group|all){_REST}", ";"),
+    ("one more group pending", r"\b((?:cp\.async|wgmma)\S*wait_group\S*\s+\d+)\s*;", r"\1+1;"),
+    ("no mbarrier wait", rf"\bmbarrier\.(?:try|test)_wait\S*\s+([%\w]+){_REST}", r"mov.pred \1, 1;"),
+    ("no mbarrier arrival", rf"\b(?:mbarrier\.arrive|cp\.async\.mbarrier|tcgen05\.commit){_REST}", ";"),
+    ("wrong arrival count", r"\b(mbarrier\.init[^;]*\],\s*)[^;]*;", r"\g<1>96;"),
+    (
+        "wrong phase",
+        r"\b(mbarrier\.try_wait\.parity\S*\s+[%\w]+\s*,\s*\[[^\]]*\]\s*,)\s*([%\w]+)([^;]*;)",
+        r"{ .reg .b32 flipped; xor.b32 flipped, \2, 1; \1 flipped\3 }",
+    ),
+    ("wrong byte count", r"\b(mbarrier\S*\.expect_tx[^;]*\],\s*)[^;]*;", r"\g<1>48;"),
+    ("no tensor memory wait", rf"\btcgen05\.wait::{_REST}", ";"),
+]
+_GUARD = re.compile(r"@!?[%\w]+\s+$")
+
+
+class Mutant(NamedTuple):
+    name: str
+    ptx_line: int
+    plan: Plan
+
+
+def mutants(plan):
+    (module,) = plan.modules
+    for name, pattern, replacement in MUTATIONS:
+        for match in re.finditer(pattern, module.text):
+            before, line = module.text[: match.start()], module.text.count("\n", 0, match.start()) + 1
+            if "//" in before.rpartition("\n")[2]:
+                continue
+            if replacement == ";":
+                before = before[:-40] + _GUARD.sub("", before[-40:])
+            text = before + match.expand(replacement) + module.text[match.end() :]
+            yield Mutant(name, line, with_ptx(plan, text))
+
+
+def with_ptx(plan, text):
+    return plan.model_copy(update={"modules": (plan.modules[0].model_copy(update={"text": text}),)})

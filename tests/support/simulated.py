@@ -1,0 +1,62 @@
+"""Plans of one launch, made straight from PTX or CUDA text, for the analyzers' tests and benchmarks."""
+
+from functools import cache
+
+import numpy as np
+
+from shoal.analysis import analyze
+from shoal.plan.plan import Module, Plan
+from shoal.plan.steps import Fill, Launch, Pointer, Scalar
+from shoal.plan.view import Buffer, View, contiguous_strides
+
+
+class Out:
+    """An output among a launch's arguments. It starts unwritten unless `zeroed`."""
+
+    def __init__(self, shape, dtype="float32", zeroed=False):
+        self.shape, self.dtype, self.zeroed = tuple(np.atleast_1d(shape).tolist()), np.dtype(dtype), zeroed
+
+
+def _dim3(size):
+    return (*np.atleast_1d(size).tolist(), 1, 1)[:3]
+
+
+def one_launch(ptx, args, *, kernel="k", grid=1, block=32, target="sm_90a", **launch):
+    """Arrays are inputs, integers are 32-bit scalars. Returns the Plan and its inputs."""
+    buffers, inputs, views, outputs, steps, arguments = [], {}, {}, [], [], []
+    for index, arg in enumerate(args):
+        if isinstance(arg, int | np.generic):
+            arguments.append(Scalar(data=(np.int32(arg) if isinstance(arg, int) else arg).tobytes()))
+            continue
+        view = View(
+            buffer=len(buffers), dtype=arg.dtype.name, shape=arg.shape, strides=contiguous_strides(arg.shape)
+        )
+        buffers.append(Buffer(role="scratch" if isinstance(arg, Out) else "input", nbytes=view.nbytes))
+        arguments.append(Pointer(buffer=view.buffer))
+        if isinstance(arg, Out):
+            outputs.append(view)
+            steps += [Fill(target=view, element=bytes(arg.dtype.itemsize))] * arg.zeroed
+        else:
+            inputs[f"arg{index}"], views[f"arg{index}"] = arg, view
+    steps.append(
+        Launch(module=0, kernel=kernel, grid=_dim3(grid), block=_dim3(block), args=tuple(arguments), **launch)
+    )
+    parts = {"buffers": tuple(buffers), "inputs": views, "outputs": tuple(outputs), "steps": tuple(steps)}
+    return Plan(target=target, axes={}, modules=(Module(language="ptx", text=ptx),), **parts), inputs
+
+
+@cache
+def ptx_of(source, target="sm_90a"):
+    from shoal.compiler.languages.nvrtc import compile_cuda
+
+    return compile_cuda(source, target, list(range(1, source.count("\n") + 2))).ptx
+
+
+def run_cuda(source, args, *, target="sm_90a", options=None, **launch):
+    """Analyzes the kernel `k` of a CUDA source, whose lines the findings name."""
+    plan, inputs = one_launch(ptx_of(source, target), args, target=target, **launch)
+    return analyze(plan, inputs, source=source, **(options or {}))
+
+
+def kinds(report, severity="error"):
+    return {finding.kind for finding in report.findings if finding.severity == severity}
