@@ -96,6 +96,8 @@ class CtaBarriers:
         if wave.launch.checkers:
             # A barrier completes only once the missing threads have exited, so it orders them too.
             wave.clocks.meet(everyone, np.arange(0, len(everyone), size))
+            if len(everyone) == wave.size or lanes.size == np.count_nonzero(wave.live):
+                wave.port.settle()
         if reduces:
             cta = lanes.index // size
             self.ayes[lanes.at] = np.bincount(cta, self.votes[lanes.at])[cta]

@@ -173,7 +173,7 @@ def _record(
 def _compact(cells: np.ndarray, old: np.ndarray, new: np.ndarray, kinds: np.ndarray, seen: np.ndarray) -> int:
     """Copies the lists, less reads that a later plain read by the same actor stands for.
 
-    Returns the number of nodes, or 0 if they do not fit. Cells are rewritten only if `seen` has room.
+    Returns the number of nodes, or 0 if they do not fit.
     """
     count, last_old, last_new = 1, 0, 0
     for cell in range(len(cells)):

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..checks import bounds
 from ..checks import shadow as s
+from ..checks.backlog import Backlog
 from ..checks.clocks import FENCED_GLOBAL, FENCED_SHARED
 from ..checks.findings import InputWritten
 from ..checks.history import GPU, SCOPE_MASK, WIDTH_SHIFT, WRITE
@@ -64,6 +65,7 @@ class Port:
         self._how[s.SPAN : s.EXHAUSTIVE] = shape.cluster_lanes, shape.cta_lanes, wave.first_serial
         self._how[s.EXHAUSTIVE] = launch.orders_through_memory
         self._watched = 0 if wave.first_serial else shape.cta_lanes
+        self._backlog: Backlog[tuple[Places, int]] = Backlog(wave.regions[r.SHARED].data.size)
         self._shadows = {_GLOBAL: launch.shadow}
         self._fenced = {_GLOBAL: wave.clocks.block(FENCED_GLOBAL), _SHARED: wave.clocks.block(FENCED_SHARED)}
 
@@ -133,20 +135,33 @@ class Port:
         elif places.met == _SHARED:
             self._tally.count_shared(op.pc, places.at, places.lanes, places.width)
 
+    def settle(self) -> None:
+        """All the wave's live lanes have met at their CTAs' barriers."""
+        self._backlog.settle()
+
     def _check(self, op: Op, places: Places, actor: Actor, notes: np.ndarray) -> None:
-        wave, history, clocks, how = self._wave, self._launch.history, self._wave.clocks, self._how
-        kind = actor.kind | places.width << WIDTH_SHIFT
-        if places.met == _SHARED and kind & SCOPE_MASK and wave.shape.cluster_ctas == 1:
+        wave, kind = self._wave, actor.kind | places.width << WIDTH_SHIFT
+        is_private = places.is_shared and wave.shape.cluster_ctas == 1
+        if is_private and kind & SCOPE_MASK:
             kind |= GPU  # Any scope includes all who can reach this memory.
-        fenced = self._fenced.get(places.met, 0)
-        how[: s.SPAN] = history.tick(op, kind), places.width, actor.unit, actor.block, actor.in_order, fenced
-        accesses = (clocks.rows, clocks.view, clocks.own, places.at, places.lanes, notes, how)
-        suspects, steps = self._shadow(places.met).record(self._table, history.kinds, *accesses)
-        self._tally.lane_work += 2 * steps
-        if len(suspects):
-            judge(wave, op, places, notes, suspects, fenced)
-        if places.met == _SHARED and wave.shape.cluster_ctas > 1 and actor.unit < 0:
+        time = self._launch.history.tick(op, kind)
+        if is_private and actor == PLAIN and self._backlog.hold(places.at, (places, time)):
+            return
+        if is_private and kind & WRITE:
+            for read, earlier in self._backlog.before_write(places.at, actor.unit >= 0 or actor.block > 0):
+                self._enter(read, PLAIN, notes, earlier)
+        if len(suspects := self._enter(places, actor, notes, time)):
+            judge(wave, op, places, notes, suspects, self._fenced.get(places.met, 0))
+        if places.is_shared and not is_private and actor.unit < 0:
             wave.unit(Lifetime).accessed(op, places.lanes, places.at)
+
+    def _enter(self, places: Places, actor: Actor, notes: np.ndarray, time: int) -> np.ndarray:
+        clocks, how, fenced = self._wave.clocks, self._how, self._fenced.get(places.met, 0)
+        how[: s.SPAN] = time, places.width, actor.unit, actor.block, actor.in_order, fenced
+        accesses = (clocks.rows, clocks.view, clocks.own, places.at, places.lanes, notes, how)
+        suspects, steps = self._shadow(places.met).record(self._table, self._launch.history.kinds, *accesses)
+        self._tally.lane_work += 4 * steps + 20 * len(places.at)
+        return suspects
 
     def _shadow(self, met: int) -> s.Shadow:
         if met not in self._shadows:
