@@ -8,9 +8,9 @@ from typing import Any
 from ...plan.plan import Module, Plan
 from ...plan.steps import Argument, Launch, Pointer, Scalar, TensorMap
 from .calls import DriverError, api, call
+from .tensor_map import encode
 from .timers import STREAM
 
-TENSOR_MAP_BYTES = 128
 PORTABLE_CLUSTER_SIZE = 8
 
 # In an instruction `.global` is part of the opcode; in a declaration only directives come before it.
@@ -131,23 +131,4 @@ def _bytes_of(argument: Argument, addresses: Sequence[int]) -> bytes:
         case Pointer():
             return (addresses[argument.buffer] + argument.offset_bytes).to_bytes(8, "little")
         case TensorMap():
-            return _encode(argument, addresses[argument.base.buffer] + argument.base.offset_bytes)
-
-
-def _encode(tensor: TensorMap, address: int) -> bytes:
-    encoded = call(
-        "cuTensorMapEncodeTiled",
-        getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{tensor.element.upper()}"),
-        len(tensor.shape),
-        address,
-        [api.cuuint64_t(size) for size in tensor.shape],
-        # A tensor of one axis has no strides, but the driver refuses a null array.
-        [api.cuuint64_t(stride) for stride in tensor.strides_bytes or (0,)],
-        [api.cuuint32_t(size) for size in tensor.box],
-        [api.cuuint32_t(stride) for stride in tensor.element_strides],
-        getattr(api.CUtensorMapInterleave, f"CU_TENSOR_MAP_INTERLEAVE_{tensor.interleave.upper()}"),
-        getattr(api.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{tensor.swizzle.upper()}"),
-        getattr(api.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_{tensor.l2_promotion.upper()}"),
-        getattr(api.CUtensorMapFloatOOBfill, f"CU_TENSOR_MAP_FLOAT_OOB_FILL_{tensor.oob_fill.upper()}"),
-    )
-    return ctypes.string_at(encoded.getPtr(), TENSOR_MAP_BYTES)
+            return encode(argument, addresses[argument.base.buffer] + argument.base.offset_bytes)

@@ -18,6 +18,7 @@ from cuda.bindings import driver as api
 from cupti_double import CuptiDouble
 
 from shoal.compiler.entries import entries_of
+from shoal.kcoral.cuda.tensor_map import ENCODE_TILED
 from shoal.plan.plan import Module, Plan
 from shoal.plan.steps import Launch, Pointer, Scalar, TensorMap
 from shoal.plan.view import Buffer, View
@@ -25,7 +26,13 @@ from shoal.plan.view import Buffer, View
 OK = api.CUresult.CUDA_SUCCESS
 DEFAULT_SHARED_BYTES, MAX_SHARED_BYTES = 48 << 10, 227 << 10
 LAUNCH_NS = 2000
-MAP_PREFIX = re.compile(r"CU_TENSOR_MAP_(DATA_TYPE|INTERLEAVE|SWIZZLE|L2_PROMOTION|FLOAT_OOB_FILL)_")
+MAP_ENUMS = (
+    ("element", "CUtensorMapDataType", "DATA_TYPE"),
+    ("interleave", "CUtensorMapInterleave", "INTERLEAVE"),
+    ("swizzle", "CUtensorMapSwizzle", "SWIZZLE"),
+    ("l2_promotion", "CUtensorMapL2promotion", "L2_PROMOTION"),
+    ("oob_fill", "CUtensorMapFloatOOBfill", "FLOAT_OOB_FILL"),
+)
 STATUS_OF_KIND = {"out_of_bounds": "ILLEGAL_ADDRESS", "misaligned": "MISALIGNED_ADDRESS"}
 
 
@@ -55,6 +62,7 @@ class Driver:
         self.launches = []
         self.calls = []
         self._maps = []
+        self._encoder = ENCODE_TILED(self._encode)
         self._sticky = None
         self._hung = False
         self._watching = None
@@ -153,26 +161,23 @@ class Driver:
 
     # Launches
 
-    def cuTensorMapEncodeTiled(self, element, rank, address, shape, strides, box, steps, *modes):
-        assert all(isinstance(n, api.cuuint64_t) for n in (*shape, *strides))
-        assert all(isinstance(n, api.cuuint32_t) for n in (*box, *steps))
-        if address % 16 or not strides or any(int(n) % 16 for n in strides) or max(map(int, box)) > 256:
-            return error("INVALID_VALUE", None)
-        names = [MAP_PREFIX.sub("", mode.name) for mode in (element, *modes)]
-        fields = dict(
-            zip(("element", "interleave", "swizzle", "l2_promotion", "oob_fill"), names, strict=True)
-        )
-        sizes = {"shape": shape, "strides_bytes": strides[: rank - 1], "box": box, "element_strides": steps}
+    def cuGetProcAddress(self, symbol, version, flags):
+        assert symbol == b"cuTensorMapEncodeTiled" and version >= 12000
+        return OK, ctypes.cast(self._encoder, ctypes.c_void_p).value, 0
+
+    def _encode(self, target, element, rank, address, shape, strides, box, steps, *modes):
+        if target % 64 or address % 16 or not strides:
+            return int(api.CUresult.CUDA_ERROR_INVALID_VALUE)
+        names = {
+            field: getattr(api, enum)(number).name.removeprefix(f"CU_TENSOR_MAP_{prefix}_").lower()
+            for (field, enum, prefix), number in zip(MAP_ENUMS, (element, *modes), strict=True)
+        }
+        sizes = {"shape": shape[:rank], "strides_bytes": strides[: rank - 1], "box": box[:rank]}
         self._maps.append(
-            TensorMap(
-                base=self._pointer(address),
-                **{field: name.lower() for field, name in fields.items()},
-                **{field: tuple(map(int, values)) for field, values in sizes.items()},
-            )
+            TensorMap(base=self._pointer(address), element_strides=steps[:rank], **sizes, **names)
         )
-        encoded = api.CUtensorMap()
-        ctypes.memmove(encoded.getPtr(), struct.pack("8s112xQ", b"a tensor", len(self._maps) - 1), 128)
-        return OK, encoded
+        ctypes.memmove(target, struct.pack("8s112xQ", b"a tensor", len(self._maps) - 1), 128)
+        return int(OK)
 
     def cuLaunchKernelEx(self, config, function, parameters, extra):
         if self._sticky:
