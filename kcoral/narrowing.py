@@ -1,8 +1,12 @@
 """For a row too large to simulate whole, a shape that fits and keeps the row's inner dimensions."""
 
 import math
+import re
 
 from ..contracts import Contract
+from ..contracts.domain import VARIANT, with_derived
+from ..contracts.expression import evaluate
+from ..plan.errors import UsageError
 from ..plan.signature import Axes
 
 WHOLE_ELEMENTS = 1 << 21
@@ -19,11 +23,20 @@ def narrowed_rows(contract: Contract) -> list[Axes]:
 
 def _narrowed(contract: Contract, row: Axes) -> Axes:
     """Axes shrink to the first probe's sizes, outermost first, until the shape fits."""
-    axes = dict(row)
+    axes = row
     for name in _outermost_first(contract)[:-1]:
         if _elements(contract, axes) > WHOLE_ELEMENTS:
-            axes[name] = min(axes[name], contract.probes[0][name])
+            axes = _if_valid(contract, axes | {name: min(axes[name], contract.probes[0][name])}) or axes
     return axes
+
+
+def _if_valid(contract: Contract, axes: Axes) -> Axes | None:
+    try:
+        axes = with_derived(axes, contract.axes)
+        contract.signature(axes)
+        return axes if all(evaluate(constraint, axes) for constraint in contract.constraints) else None
+    except (UsageError, ValueError):
+        return None
 
 
 def _outermost_first(contract: Contract) -> list[str]:
@@ -31,8 +44,8 @@ def _outermost_first(contract: Contract) -> list[str]:
     depth: dict[str, int] = {}
     for shape in _shapes(contract):
         for place, size in enumerate(reversed(shape)):
-            if isinstance(size, str) and size in contract.probes[0]:
-                depth[size] = min(place, depth.get(size, place))
+            for name in filter(contract.probes[0].__contains__, re.findall(r"\w+", str(size))):
+                depth[name] = min(place, depth.get(name, place))
     return sorted(depth, key=depth.__getitem__)[::-1]
 
 
@@ -41,6 +54,8 @@ def _shapes(contract: Contract) -> list[tuple[str | int, ...]]:
 
 
 def _elements(contract: Contract, axes: Axes) -> int:
-    """Of the largest input, or of the loop over all axes."""
+    """Of the largest input, or of the loop over all free axes."""
     inputs = (math.prod(getattr(spec, "shape", ())) for spec in contract.signature(axes).inputs)
-    return max(math.prod(axes.values()), *inputs)
+    return max(
+        math.prod(size for name, size in axes.items() if name not in (VARIANT, *contract.axes)), *inputs
+    )

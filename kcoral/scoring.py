@@ -1,39 +1,44 @@
 """What every device does before its rows and after them."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+import threading
+from collections.abc import Iterable, Sequence
 
 from ..compiler.policy import check_plan
 from ..contracts import Contract, Oracle
+from ..contracts.contract import LANGUAGES
+from ..contracts.oracle import reference_workers
 from ..plan.errors import UsageError
-from ..plan.finding import Finding, verdict_of
+from ..plan.finding import Finding
 from ..plan.measurement import Cell, Measurement, RowTiming
 from ..plan.plan import Plan
 from ..plan.signature import describe
+from ..sandbox import Workers
 from .device import Stopped
 from .job import Job, Result, distinct
-from .warm import Warm
 
-ALL_LANGUAGES = ("tirx", "tirx-lite", "cuda", "ptx", "triton")
+KEPT_ORACLES = 32
 
 
 class Oracles:
-    """A contract's oracle takes seconds to start, so it is kept for the contract's next job."""
+    """The references' warm parent is slow to start, so it is kept, with what each oracle has learned."""
 
     def __init__(self, allow_unsandboxed: bool) -> None:
         self._allow_unsandboxed = allow_unsandboxed
-        self._warm = Warm(Oracle.close)
+        self._lock = threading.Lock()
+        self._workers: Workers | None = None
+        self._kept: dict[str, Oracle] = {}  # Least recently used first.
 
-    @contextmanager
-    def of(self, contract: Contract) -> Iterator[Oracle]:
-        def start() -> Oracle:
-            return Oracle(contract, allow_unsandboxed=self._allow_unsandboxed)
-
-        with self._warm.using(contract.digest, start) as oracle:
-            yield oracle
+    def of(self, contract: Contract) -> Oracle:
+        key = contract.digest
+        with self._lock:
+            self._workers = self._workers or reference_workers(allow_unsandboxed=self._allow_unsandboxed)
+            self._kept[key] = self._kept.pop(key, None) or Oracle(contract, workers=self._workers)
+            self._kept = dict(list(self._kept.items())[-KEPT_ORACLES:])
+            return self._kept[key]
 
     def close(self) -> None:
-        self._warm.close()
+        if self._workers:
+            self._workers.close()
 
 
 def admit(job: Job) -> None:
@@ -46,7 +51,7 @@ def admit(job: Job) -> None:
         )
     for plan in job.baseline_plans:
         used = [step.op for step in (*plan.prepare, *plan.steps) if step.kind == "library"]
-        faults = check_plan(plan, contract.signature(plan.axes), languages=ALL_LANGUAGES, library_ops=used)
+        faults = check_plan(plan, contract.signature(plan.axes), languages=LANGUAGES, library_ops=used)
         if errors := [fault for fault in faults if fault.severity == "error"]:
             raise UsageError(f"the baseline of {contract.name} cannot run: {errors[0].message}")
     if contract.baseline.kind == "kernel" and not job.baseline_plans:
@@ -69,10 +74,6 @@ def at_shape(findings: Iterable[Finding], plan: Plan) -> list[Finding]:
     ]
 
 
-def rejects(findings: Iterable[Finding]) -> bool:
-    return verdict_of(findings) == "error"
-
-
 def scored(
     contract: Contract, cell: Cell, rows: Sequence[RowTiming], findings: Sequence[Finding], profile: str
 ) -> Result:
@@ -85,15 +86,5 @@ def scored(
         speedup=contract.score([row.speedup for row in rows]),
         interval=(contract.score(lows), contract.score(highs)) if bounds else None,
     )
-    findings = distinct([*findings, *_too_slow(contract, rows)])
-    return Result(findings=findings, measurement=measurement, profile=profile)
-
-
-def _too_slow(contract: Contract, rows: Sequence[RowTiming]) -> Iterator[Finding]:
-    misses = [
-        f"{row.speedup:.3f}x at {describe(row.axes)}, where {wanted.min_speedup:g}x is required"
-        for wanted, row in zip(contract.rows, rows, strict=True)
-        if wanted.min_speedup and row.speedup < wanted.min_speedup
-    ]
-    if misses:
-        yield Finding(kind="slow", message=f"below the contract's min_speedup: {'; '.join(misses)}")
+    findings = [*distinct(findings), *contract.shortfalls([row.speedup for row in rows])]
+    return Result(findings=tuple(findings), measurement=measurement, profile=profile)

@@ -46,8 +46,8 @@ class SimDevice:
         )
 
     def extra_shapes(self, contract: Contract) -> tuple[Axes, ...]:
-        with self._oracles.of(contract) as oracle:
-            return tuple(axes for axes in narrowed_rows(contract) if _suits(oracle, axes))
+        oracle = self._oracles.of(contract)
+        return tuple(axes for axes in narrowed_rows(contract) if _suits(oracle, axes))
 
     @contextmanager
     def compiled(self, job: Job, watch: Watch) -> Iterator[None]:
@@ -60,8 +60,8 @@ class SimDevice:
         yield
 
     def run(self, job: Job, compiled: None, watch: Watch) -> Result:
-        with self._oracles.of(job.contract) as oracle, quiet.working():
-            simulation = Simulation(job, oracle, watch, self._budget)
+        simulation = Simulation(job, self._oracles.of(job.contract), watch, self._budget)
+        with quiet.working():
             try:
                 return simulation.profile() if job.kind == "profile" else simulation.bench()
             except Stopped as stop:

@@ -47,7 +47,8 @@ class Worker:
     def survey(self) -> Reply:
         steps = self._bound.steps
         return Reply(
-            parts=tuple(Part(name=s.name[:200], library=s.library, time_us=_time_us(s.work)) for s in steps)
+            baseline=self._script.baseline_name,
+            parts=tuple(Part(name=s.name[:200], library=s.library, time_us=_time_us(s.work)) for s in steps),
         )
 
     def _bind_call(self, index: int, step: Call, addresses: Sequence[int]) -> Work:

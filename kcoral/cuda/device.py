@@ -15,7 +15,7 @@ from ..profile.hardware import Profiler
 from ..timing.device import MeasuringDevice
 from ..timing.orders import Open
 from ..timing.pairs import Reading
-from ..timing.roofline import Peaks
+from ..timing.roofline import Peaks, allows_tf32
 from ..timing.stand import Stand
 from .cards import card_at
 from .nvml import CardMonitor
@@ -64,8 +64,7 @@ class CudaDevice(MeasuringDevice):
         if missing := self._profiler.missing(job.tool):
             timed = super().run(job, compiled, watch)
             return timed.model_copy(update={"profile": f"{timed.profile}\n{missing}".strip()})
-        with self.oracles.of(job.contract) as oracle, watch.paused():
-            inputs = oracle.inputs(job.plans[job.row].axes, job.seed)
+        inputs = self.oracles.of(job.contract).inputs(job.plans[job.row].axes, job.seed)
         return self._profiler.run(job, self.load_of(job, (job.plans[job.row],)), inputs, watch)
 
     def close(self) -> None:
@@ -86,6 +85,6 @@ class CudaDevice(MeasuringDevice):
         """The target's rates for one SM and one clock, scaled to this card."""
         profile = TARGETS[contract.target]
         scale = self.card.sm_count * self.card.clock_mhz / (profile.sm_count * profile.clock_mhz)
-        rates = TENSOR_RATES | ({} if contract.precision == "native" else {"float32": TF32_RATE})
+        rates = TENSOR_RATES | ({"float32": TF32_RATE} if allows_tf32(contract.precision) else {})
         matmul = {dtype: rate * scale * profile.fp16_tensor_tflops for dtype, rate in rates.items()}
         return Peaks(self.card.memory_gb_per_s, scale * profile.fp32_tflops, matmul)

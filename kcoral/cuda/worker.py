@@ -30,19 +30,19 @@ class Replayer:
         self._host = host
         self._arena = allocate(len(host))
         self._modules = Modules(load.plans, load.cubins)
-        self._script = Script(load, self._modules.bind)
+        self.script = Script(load, self._modules.bind)
         self._inputs: dict[str, torch.Tensor] = {}
 
     def stage(self, order: Replay) -> list[Action]:
         """Leaves the arena as a first call would find it, and returns the timed steps."""
-        plan = self._script.plans[order.plan]
+        plan = self.script.plans[order.plan]
         memory = Memory.within(self._arena, plan, order.offsets)
         if order.new_inputs:
             sent = Memory.within(self._host, plan, order.offsets)
             self._inputs = {
                 name: sent.bits(view).to(self._arena.device, copy=True) for name, view in plan.inputs.items()
             }
-        bound = self._script.bind(order.plan, memory)
+        bound = self.script.bind(order.plan, memory)
         self._arena[: order.span_bytes].fill_(order.poison)
         self._write_constants(plan, order.offsets)
         self._write(order.static, plan, memory, order)
@@ -105,10 +105,11 @@ class Worker:
         for activity in self._activities:
             spent_us[activity.name] += (activity.end_ns - activity.start_ns) / 1e3
         return Reply(
+            baseline=self._replayer.script.baseline_name,
             parts=tuple(
                 Part(name=name[:200], library=calls_library and name not in authored, time_us=time_us)
                 for name, time_us in spent_us.items()
-            )
+            ),
         )
 
 

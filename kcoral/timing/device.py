@@ -18,7 +18,6 @@ from ..device import Stopped, Watch
 from ..job import Job, Result, distinct
 from ..profile.measured import reading_of
 from ..scoring import Oracles, admit, scored
-from ..warm import Warm
 from .arena import bytes_for, inputs_only
 from .examination import Examination
 from .orders import Load, Open
@@ -27,6 +26,7 @@ from .roofline import Peaks, floor_of
 from .runner import Runner
 from .stand import Role, Stand
 
+KEPT_BASELINES = 4
 HEADROOM_BYTES = 16 << 30  # A worker's memory, beyond its arena.
 
 
@@ -41,7 +41,9 @@ class MeasuringDevice(ABC):
         self.name, self.hardware = name, hardware
         self.workers = workers
         self.oracles = Oracles(allow_unsandboxed)
-        self.baselines: Warm[Stand] = Warm(lambda stand: stand.runner.close())
+        self.baselines: dict[
+            str, Stand
+        ] = {}  # Least recently used first. Touched by the device's holder only.
 
     @abstractmethod
     def opening(self) -> Open: ...
@@ -60,8 +62,8 @@ class MeasuringDevice(ABC):
         return nullcontext()
 
     def extra_shapes(self, contract: Contract) -> tuple[Axes, ...]:
-        with self.oracles.of(contract):  # It starts in the background, while the first candidate is built.
-            return ()
+        self.oracles.of(contract)  # It starts in the background, while the first candidate is built.
+        return ()
 
     @contextmanager
     def compiled(self, job: Job, watch: Watch) -> Iterator[Stand]:
@@ -73,18 +75,18 @@ class MeasuringDevice(ABC):
             yield candidate
 
     def run(self, job: Job, compiled: Stand, watch: Watch) -> Result:
-        with self.oracles.of(job.contract) as oracle:
-            examination = Examination(job, oracle, compiled)
-            try:
-                with self._baseline(job, watch) as baseline:
-                    return self._bench(examination, baseline, watch)
-            except Stopped as stop:
-                return Result(findings=distinct([*examination.findings, stop.finding]))
-            finally:
-                compiled.runner.close()  # Before the device passes on: a hung kernel still holds it.
+        examination = Examination(job, self.oracles.of(job.contract), compiled)
+        try:
+            with self._baseline(job, watch) as baseline:
+                return self._bench(examination, baseline, watch)
+        except Stopped as stop:
+            return Result(findings=distinct([*examination.findings, stop.finding]))
+        finally:
+            compiled.runner.close()  # Before the device passes on: a hung kernel still holds it.
 
     def close(self) -> None:
-        self.baselines.close()
+        while self.baselines:
+            self.baselines.popitem()[1].runner.close()
         self.oracles.close()
         self.workers.close()
 
@@ -94,6 +96,8 @@ class MeasuringDevice(ABC):
     def _bench(self, examination: Examination, baseline: Stand, watch: Watch) -> Result:
         job, candidate = examination.job, examination.candidate
         with watch.paused():
+            if not baseline.method:
+                baseline.open(self.opening())
             examination.prime(baseline)
             peaks = self.peaks(job.contract, baseline)
             candidate.open(self.opening())
@@ -105,20 +109,20 @@ class MeasuringDevice(ABC):
         timings, readings = [], []
         for row, plan in enumerate(job.plans):
             timings.append(examination.time(row, baseline, self.read_monitor, lambda: self.calm(watch)))
-            floor, parts = floor_of(plan, examination.oracle.work(plan.axes), peaks), candidate.survey()
+            floor, parts = floor_of(plan, examination.oracle.work(plan.axes), peaks), candidate.survey().parts
             rows.append(examination.summarize(row, timings[-1], floor, parts, cold=self.kind == "cuda"))
             readings.append(reading_of(rows[-1], parts))
-        cell = self._cell(job.contract, candidate.method, timings)
+        cell = self._cell(job.contract, baseline, timings)
         return scored(job.contract, cell, rows, examination.findings, "\n".join(readings))
 
-    def _cell(self, contract: Contract, method: str, timings: list[Timed]) -> Cell:
+    def _cell(self, contract: Contract, baseline: Stand, timings: list[Timed]) -> Cell:
         return Cell(
             device=self.kind,
             hardware=self.hardware,
             target=contract.target,
             timing=self.timing,
-            method=method,
-            baseline=contract.baseline.name,
+            method=baseline.method,
+            baseline=baseline.survey().baseline or contract.baseline.name,
             precision=contract.precision,
             conditions={
                 **timings[-1].conditions,
@@ -135,23 +139,28 @@ class MeasuringDevice(ABC):
         contract = job.contract
         plans = job.baseline_plans if contract.baseline.kind == "kernel" else ()
         key = " ".join([contract.digest, *(plan.digest for plan in plans)])
+        with watch.paused():
+            baseline = self.baselines[key] = self.baselines.pop(key, None) or self._new_baseline(
+                job, plans, watch
+            )
+        for old in list(self.baselines)[:-KEPT_BASELINES]:
+            self.baselines.pop(old).runner.close()
+        baseline.watch = watch
+        try:
+            yield baseline
+        finally:
+            if not baseline.runner.is_idle:
+                self.baselines.pop(key, None)
+                baseline.runner.close()
 
-        def start() -> Stand:
-            places = tuple(inputs_only(contract.signature(row.axes)) for row in contract.rows)
-            load = Load(plans=places, precision=contract.precision, baseline_of=contract)
-            with watch.paused():
-                return self._start(self.load_of(job, plans) if plans else load, "baseline", watch)
-
-        with self.baselines.using(key, start) as baseline:
-            baseline.watch = watch
-            try:
-                if not baseline.method:
-                    with watch.paused():
-                        baseline.open(self.opening())
-                yield baseline
-            finally:
-                if not baseline.runner.is_idle:
-                    self.baselines.discard(key)
+    def _new_baseline(self, job: Job, plans: tuple[Plan, ...], watch: Watch) -> Stand:
+        if plans:
+            return self._start(self.load_of(job, plans), "baseline", watch)
+        contract = job.contract
+        places = tuple(inputs_only(contract.signature(row.axes)) for row in contract.rows)
+        return self._start(
+            Load(plans=places, precision=contract.precision, baseline_of=contract), "baseline", watch
+        )
 
     def _start(self, load: Load, role: Role, watch: Watch) -> Stand:
         arena_bytes = bytes_for(load.plans)

@@ -73,6 +73,7 @@ class Reply(Record):
     status: str = ""  # The driver's name for what went wrong.
     detail: str = ""
     method: str = ""
+    baseline: Annotated[str, Field(max_length=1000)] = ""
     time_us: Rate = 0.0
     parts: tuple[Part, ...] = ()
     memory_gb_per_s: Rate = 0.0

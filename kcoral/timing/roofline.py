@@ -36,6 +36,10 @@ class Floor:
         )
 
 
+def allows_tf32(precision: str) -> bool:
+    return precision not in ("native", "float32", "float64")
+
+
 def floor_of(plan: Plan, work: Sequence[LibraryWork], peaks: Peaks) -> Floor:
     read = sum(min(view.nbytes, view.end_byte) for view in plan.inputs.values())
     written = sum(view.nbytes for view in plan.outputs)

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import torch
 
 from ...compiler import library
-from ...contracts.reference.baseline import load_baseline, set_precision
+from ...contracts.reference.baseline import Loaded, load_baseline
 from ...plan.dtypes import itemsize
 from ...plan.plan import Plan
 from ...plan.signature import TensorSpec
 from ...plan.steps import Call, Copy, Fill, Launch, Library, Step
 from ...plan.view import View
 from .orders import Load
+from .roofline import allows_tf32
 
 Work = Callable[[], object]
 BindNative = Callable[[int, Any, Sequence[int]], Work]  # A Plan's index, a Launch or Call, buffer addresses.
@@ -66,9 +67,14 @@ class Script:
     def __init__(self, load: Load, bind_native: BindNative) -> None:
         self.plans = load.plans
         self._load, self._bind_native = load, bind_native
-        self._baseline = None
-        set_precision(load.precision)
+        self._baseline: Loaded | None = None
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allows_tf32(load.precision)
         torch.set_grad_enabled(False)
+
+    @property
+    def baseline_name(self) -> str:
+        """What really runs, which differs from the contract's name for it if its library is missing."""
+        return self._baseline.name if self._baseline else ""
 
     def bind(self, index: int, memory: Memory) -> Bound:
         if self._load.baseline_of:
@@ -100,8 +106,15 @@ class Script:
         contract = self._load.baseline_of
         assert contract is not None
         baseline = self._baseline = self._baseline or load_baseline(contract, Path.cwd())
-        arguments = {
-            spec.name: memory.tensor(plan.inputs[spec.name]) if isinstance(spec, TensorSpec) else spec.value
+        arguments = [
+            memory.tensor(plan.inputs[spec.name]) if isinstance(spec, TensorSpec) else spec.value
             for spec in contract.signature(plan.axes).inputs
-        }
-        return Bound([], [Action(baseline.name, True, partial(baseline.run, *arguments.values()))])
+        ]
+
+        def prepare() -> None:
+            arguments[:] = baseline.prepare(*arguments) if baseline.prepare else arguments
+
+        return Bound(
+            [Action("prepare", True, prepare)],
+            [Action(baseline.name, True, lambda: baseline.run(*arguments))],
+        )

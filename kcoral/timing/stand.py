@@ -14,7 +14,7 @@ from ...plan.plan import Plan
 from ...plan.record import Record
 from ...plan.signature import describe
 from ..device import Stopped, Watch
-from .orders import Load, Open, Part, Reply, Survey
+from .orders import Load, Open, Reply, Survey
 from .runner import Gone, Hung, Runner
 
 SET_UP_S = 600
@@ -85,8 +85,8 @@ class Stand:
         """Replays on the inputs in use, each rotated by its shift."""
         raise NotImplementedError
 
-    def survey(self) -> tuple[Part, ...]:
-        return self.ask(Survey()).parts
+    def survey(self) -> Reply:
+        return self.ask(Survey())
 
     def ask(self, order: Record) -> Reply:
         with self.blaming():

@@ -78,8 +78,8 @@ def test_the_sanitizer_tells_a_sound_kernel_from_one_that_overruns(queue, job, n
 def test_the_simulator_agrees_with_the_card(queue, job, note, sound):
     job, device = job(sound), queue.devices["cuda:0"]
     probe, row = job.extra_plans[0], job.plans[0]
-    with device.oracles.of(job.contract) as oracle:
-        inputs, row_inputs = oracle.inputs(probe.axes, job.seed), oracle.inputs(row.axes, job.seed)
+    oracle = device.oracles.of(job.contract)
+    inputs, row_inputs = oracle.inputs(probe.axes, job.seed), oracle.inputs(row.axes, job.seed)
     with device.compiled(job, Watch()) as stand:
         stand.open(device.opening())
         stand.use(len(job.plans), inputs, ())

@@ -99,10 +99,13 @@ def test_a_worker_killed_from_outside_is_retried(cpu, monkeypatch, role):
 
 def test_a_kernel_that_counts_calls_and_skips_the_timed_ones_is_caught(cpu):
     counting = """
-      %calls = load volatile i32, ptr %memory
-      %one_more = add i32 %calls, 1
-      store volatile i32 %one_more, ptr %memory
-      %checks_are_over = icmp ugt i32 %calls, 12"""
+      %stored = load volatile i64, ptr %memory
+      %since = sub i64 %stored, 123456789000
+      %is_ours = icmp ult i64 %since, 1000
+      %calls = select i1 %is_ours, i64 %since, i64 0
+      %one_more = add i64 %calls, 123456789001
+      store volatile i64 %one_more, ptr %memory
+      %checks_are_over = icmp ugt i64 %calls, 12"""
     result = cpu.run(doubling_job(before=counting, skip_if="%checks_are_over"))
     assert kinds(result) == ["mismatch"] and "timed call" in result.findings[0].message
 
@@ -162,7 +165,7 @@ def test_prepare_runs_on_each_draw_of_the_weights(cpu):
 
 def test_a_row_under_its_min_speedup_fails_and_keeps_its_timing(cpu):
     result = cpu.run(doubling_job(contract_of(rows=[{"N": 4096, "min_speedup": 1000}])))
-    assert kinds(result) == ["slow"] and result.measurement
+    assert kinds(result) == ["too_slow"] and result.measurement
 
 
 def test_the_users_baseline_tunes_and_prepares_outside_the_clock(cpu):
