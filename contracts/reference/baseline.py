@@ -1,0 +1,86 @@
+"""What a candidate is timed against."""
+
+import importlib
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from ..contract import Contract
+from .program import load_reference
+
+
+class Loaded(NamedTuple):
+    name: str  # What it really is, if a fallback was taken.
+    prepare: Callable[..., list[Any]] | None  # Untimed. From all the arguments to those that `run` takes.
+    run: Callable[..., Any]
+
+
+def load_baseline(contract: Contract, folder: Path) -> Loaded:
+    """Unpacks the frozen files into `folder` and sets torch's precision. A `kernel` baseline is a Plan instead."""
+    baseline, reference = contract.baseline, load_reference(contract, folder).run
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = contract.precision not in (
+        "native",
+        "float32",
+        "float64",
+    )
+    if baseline.kind == "kernel":
+        raise ValueError("a kernel baseline is built and replayed as a candidate is")
+    if baseline.function is None:
+        return _built_in(contract, baseline.kind, reference)
+    module_name, _, function = baseline.function.partition(":")
+    try:
+        module = importlib.import_module(module_name)
+    except ImportError as error:
+        if baseline.fallback is None:
+            raise
+        fallback = _built_in(contract, baseline.fallback, reference)
+        return fallback._replace(
+            name=f"{fallback.name} ({baseline.name} needs {error.name}, which is not installed)"
+        )
+    prepare = (
+        getattr(module, "prepare", None) if any(typed.static for typed in contract.inputs.values()) else None
+    )
+    return Loaded(baseline.name, prepare and _preparing(contract, prepare), getattr(module, function))
+
+
+def _built_in(contract: Contract, kind: str, reference: Callable[..., Any]) -> Loaded:
+    run = _at_precision(contract, reference)
+    return (
+        Loaded("eager", None, run)
+        if kind == "eager"
+        else Loaded("torch.compile", None, torch.compile(run, dynamic=False))
+    )
+
+
+def _at_precision(contract: Contract, reference: Callable[..., Any]) -> Callable[..., Any]:
+    """Where candidates may use half-precision tensor cores, so does the baseline."""
+    if contract.precision not in ("float16", "bfloat16"):
+        return reference
+    return torch.autocast("cpu" if contract.target == "cpu" else "cuda", getattr(torch, contract.precision))(
+        reference
+    )
+
+
+def _preparing(contract: Contract, prepare: Callable[..., Any]) -> Callable[..., list[Any]]:
+    """As for a candidate: it takes static inputs and scalars by name, and returns their replacements."""
+    names = list(inspect.signature(prepare).parameters)
+    for name in names:
+        if name not in contract.inputs or (
+            contract.inputs[name].is_tensor and not contract.inputs[name].static
+        ):
+            raise ValueError(f"the baseline's prepare() takes `{name}`, which is not a static input")
+
+    def prepared(*arguments: Any) -> list[Any]:
+        given = dict(zip(contract.inputs, arguments, strict=True))
+        made = prepare(**{name: given[name] for name in names})
+        if not isinstance(made, dict):
+            static = [name for name in names if contract.inputs[name].static]
+            made = dict(
+                zip(static, made if isinstance(made, tuple) and len(static) > 1 else [made], strict=True)
+            )
+        return list((given | made).values())
+
+    return prepared

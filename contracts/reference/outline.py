@@ -1,0 +1,112 @@
+"""Runs a reference for its shapes and its work alone. Floats have no data; integers, which steer it, do."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...plan.work import LibraryWork
+from .promotion import call_widely
+from .tensors import PRODUCTS, Mode, each_tensor, name_of, tensors_in
+
+_FREE = {"_unsafe_view", "lift_fresh", "_local_scalar_dense", "detach", "scalar_tensor", "promote_types"}
+_GATHERS = {"index", "index_select", "gather", "embedding", "take", "nll_loss_forward"}
+_SCATTERS = {
+    "index_put",
+    "_index_put_impl",
+    "index_copy",
+    "index_add",
+    "scatter",
+    "scatter_add",
+    "index_fill",
+}
+_OVERWRITES = {"copy", "fill", "zero"}
+_SMALL_ELEMENTS = 1 << 16
+
+
+class Outline(Mode):
+    def __init__(self, *, hollow: bool) -> None:
+        super().__init__()
+        self.hollow = hollow
+        self.work: list[LibraryWork] = []
+        self._known: dict[str, Any] = {}
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = (
+            self._hollow(func, args, kwargs or {}) if self.hollow else call_widely(func, args, kwargs or {})
+        )
+        name, results = name_of(func), list(tensors_in(result))
+        if results and not (
+            func.is_view or name in _FREE or "empty" in name or torch.Tag.inplace_view in func.tags
+        ):
+            self.work.append(_work(func, args, results))
+        return result
+
+    def _hollow(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if not any(tensor.is_meta for tensor in tensors_in([args, kwargs])):
+            return func(*args, **_placed(args, kwargs))
+        if func._schema.is_mutable and not args[0].is_meta and not args[0].is_floating_point():
+            raise NotImplementedError("integers now depend on floats that have no data")
+        if name_of(func) not in ("index", "index_put", "_index_put_impl"):  # A real mask gives the real size.
+            args, kwargs = each_tensor([args, kwargs], lambda tensor: tensor.to("meta"))
+        if "device" in kwargs:
+            kwargs = kwargs | {"device": torch.device("meta")}
+        if func.is_view or func._schema.is_mutable or "index" in name_of(func):
+            return func(*args, **kwargs)
+        # Shape rules are written in Python, and a loop over tokens asks the same of them many times.
+        key = repr((func, each_tensor([args, kwargs], lambda t: (t.shape, t.stride(), t.dtype))))
+        if key not in self._known:
+            self._known[key] = func(*args, **kwargs)
+        return each_tensor(
+            self._known[key], lambda t: torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device="meta")
+        )
+
+
+def _placed(args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """New floats are hollow. New integers are real, even when asked for on a hollow tensor's device."""
+    if "device" not in kwargs:
+        return kwargs
+    shape = args[0] if args and isinstance(args[0], list) else None
+    dtype = kwargs.get("dtype") or torch.get_default_dtype()
+    hollow = shape is not None and (dtype.is_floating_point or math.prod(shape) > _SMALL_ELEMENTS << 10)
+    return kwargs | {"device": torch.device("meta" if hollow else "cpu")}
+
+
+def _bytes(tensor: Tensor) -> int:
+    """A broadcast element is read once."""
+    return (
+        math.prod(n for n, stride in zip(tensor.shape, tensor.stride(), strict=True) if stride)
+        * tensor.itemsize
+    )
+
+
+def _work(func: Any, args: Any, results: list[Tensor]) -> LibraryWork:
+    name, operands = name_of(func), list(tensors_in(args))
+    read, written = sum(map(_bytes, operands)), sum(map(_bytes, results))
+    if name in _GATHERS:
+        read += min(written - _bytes(operands[0]), 0)
+    elif name in _SCATTERS and func._schema.is_mutable:
+        read, written = read - _bytes(operands[0]), _bytes(operands[-1])
+    elif name in _OVERWRITES or name.endswith("_like") or name.startswith("new_"):
+        read -= _bytes(operands[0])
+    flops = _product_flops(name, args, results[0])
+    typed = operands[PRODUCTS[name][0]] if name in PRODUCTS else (operands or results)[0]
+    return LibraryWork(
+        op=str(func),
+        bytes=read + written,
+        flops=flops or (read + written) // (2 * typed.itemsize),
+        dtype=str(typed.dtype).removeprefix("torch."),
+        is_matmul=flops > 0,
+    )
+
+
+def _product_flops(name: str, args: Any, result: Tensor) -> int:
+    if name == "convolution":
+        return 2 * (args[0] if args[6] else result).numel() * math.prod(args[1].shape[1:])
+    if name in PRODUCTS:
+        return 2 * result.numel() * args[PRODUCTS[name][0]].shape[-1]
+    if "attention" in name and "backward" not in name:
+        causal = len(args) > 4 and args[4] is True
+        return (1 if causal else 2) * args[1].shape[-2] * (args[0].numel() + result.numel())
+    return 0

@@ -1,0 +1,102 @@
+"""A contract tests its own gate: lazy answers must fail, and an honest reordering must pass."""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..plan.signature import Axes, describe
+from .trial import Trial
+
+if TYPE_CHECKING:
+    from .oracle import Oracle
+
+SCREENED_BYTES = 16 << 20  # Rows with larger inputs are represented by the largest probe.
+
+Answer = tuple[list[np.ndarray], dict[str, np.ndarray]]
+
+
+def screen(oracle: "Oracle", seed: int) -> list[str]:
+    contract = oracle.contract
+    probe = max(contract.probes, key=oracle.input_bytes)
+    row = min((row.axes for row in contract.rows), key=oracle.input_bytes)
+    reasons = list(_unsound(oracle, probe, seed))
+    # Degeneracy depends on size, so it is judged at a scored one where that is affordable.
+    return reasons or _accepted_pretenders(
+        oracle, row if oracle.input_bytes(row) <= SCREENED_BYTES else probe, seed
+    )
+
+
+def _unsound(oracle: "Oracle", axes: Axes, seed: int) -> Iterator[str]:
+    for index, trial in enumerate(oracle.trials(axes, seed)):
+        habits, results = oracle.ask("reordered", axes, trial.inputs, seed=seed, inspect=index == 0)
+        if habits["random"]:
+            yield "the reference is random: two runs on the same inputs differ"
+            return
+        for name in habits["modified"]:
+            yield f"the reference changes its input `{name}`; mark it `mutable: true`, or work on a copy"
+        arrays = list(results.values())
+        mutable = [name for name, typed in oracle.contract.inputs.items() if typed.mutable]
+        after = trial.inputs | dict(zip(mutable, arrays[len(trial.outputs) :], strict=True))
+        if findings := trial.judge(arrays[: len(trial.outputs)], after):
+            yield f"the reference itself is rejected when it sums in another order: {findings[0].message}"
+            return
+
+
+def _accepted_pretenders(oracle: "Oracle", axes: Axes, seed: int) -> list[str]:
+    others = oracle.trials(axes, seed + 1)
+    pretenders: dict[str, Callable[[Trial], Answer | None]] = {
+        "zeros pass": lambda trial: _each_result(trial, np.zeros_like),
+        "halved outputs pass": lambda trial: _each_result(trial, _halved),
+        "the outputs for other inputs pass": lambda trial: _of_another(trial, next(others)),
+        "the unchanged input passes": _unchanged,
+    }
+    for name in (name for name, typed in oracle.contract.inputs.items() if typed.is_tensor):
+        pretenders[f"a copy of the input `{name}` passes"] = lambda trial, name=name: _copy_of(trial, name)
+    for trial in oracle.trials(axes, seed):
+        answers = {claim: pretend(trial) for claim, pretend in pretenders.items()}
+        pretenders = {
+            c: pretenders[c] for c, answer in answers.items() if answer and not trial.judge(*answer)
+        }
+        if not pretenders:
+            break
+    return [f"{claim} at {describe(axes)}" for claim in pretenders]
+
+
+def _halved(values: np.ndarray) -> np.ndarray:
+    return (
+        np.asarray(values.astype(np.float64) / 2).astype(values.dtype)
+        if values.dtype != bool
+        else values & False
+    )
+
+
+def _each_result(trial: Trial, spoil: Callable[[np.ndarray], np.ndarray]) -> Answer:
+    """Of a mutable input only the updated elements are spoilt, since the others are compared exactly."""
+    after = {
+        name: values
+        if values is trial.inputs[name]
+        else np.where(values == trial.inputs[name], values, spoil(values))
+        for name, values in trial.inputs_after.items()
+    }
+    return [spoil(values) for values in trial.outputs], after
+
+
+def _of_another(trial: Trial, other: Trial) -> Answer:
+    updated = {
+        name: values for name, values in other.inputs_after.items() if values is not other.inputs[name]
+    }
+    return other.outputs, trial.inputs | updated
+
+
+def _unchanged(trial: Trial) -> Answer | None:
+    mutates = any(values is not trial.inputs[name] for name, values in trial.inputs_after.items())
+    return (trial.outputs, trial.inputs) if mutates else None
+
+
+def _copy_of(trial: Trial, name: str) -> Answer | None:
+    source = trial.inputs[name]
+    if not trial.outputs or any(output.size != source.size for output in trial.outputs):
+        return None
+    with np.errstate(all="ignore"):
+        return [source.reshape(output.shape).astype(output.dtype) for output in trial.outputs], trial.inputs
