@@ -1,6 +1,8 @@
 """All that the gate learned of one candidate."""
 
-from typing import Literal
+from typing import Any, Literal
+
+from pydantic import Field
 
 from .finding import Coverage, Finding, Verdict, verdict_of
 from .measurement import Measurement
@@ -14,6 +16,7 @@ class Evaluation(Record):
     findings: tuple[Finding, ...] = ()
     plan_hash: str | None = None
     techniques: tuple[str, ...] = ()
+    knobs: dict[str, list[Any]] = Field(default_factory=dict)  # The value in force comes first.
     analyzed: tuple[Coverage, ...] = ()  # For each scored row.
     covered: tuple[str, ...] = ()  # What the analyzers say they covered, shape by shape.
     measurement: Measurement | None = None

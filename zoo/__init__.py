@@ -1,0 +1,1 @@
+"""Example kernels and manuals, searchable offline."""

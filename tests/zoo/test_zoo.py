@@ -1,0 +1,53 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from shoal.orchestrator.library import manual
+from shoal.plan.errors import UsageError
+from shoal.zoo.entries import banned_files
+from shoal.zoo.manual import fetch
+from shoal.zoo.shelf import Zoo
+
+ZOO = Zoo()
+HTML = """<!doctype html><html><body><nav><h1>Contents</h1>shfl.sync</nav>
+<h4><span>9.7.1. </span>Data Movement Instructions: <code>shfl.sync</code></h4>
+<p>Swaps registers within a warp.</p><pre># not a heading
+shfl.sync.bfly.b32 d, a, 1, 31, -1;</pre>
+<h4>9.7.2. Instructions: <code>vote.sync</code></h4><p>Not shfl.sync, shfl.sync.bfly or shfl.sync.up.</p>"""
+
+
+def test_search_finds_our_kernels_and_the_installed_ones():
+    assert ZOO.search("softmax")[0].name.startswith("softmax/")
+    assert "flash_attention4" in " ".join(entry.name for entry in ZOO.search("flash attention forward")[:3])
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(st.text() | st.text('"*():^-+ NEAR AND a.b é'))
+def test_any_text_is_a_query(words):
+    assert set(ZOO.search(words)) <= set(ZOO.entries)
+
+
+def test_a_banned_kernel_is_out_of_reach_under_any_name(tmp_path):
+    ours = ZOO.search("softmax")[0]
+    (tmp_path / "copy.py").write_text(ours.source)
+    (tmp_path / "mine.py").write_text('"""Zebra reduction."""\n\n\ndef helper():\n    return 1\n')
+    zoo = Zoo([tmp_path], banned=["softmax", "flashattention"])
+    assert not [
+        entry for entry in zoo.entries if entry.source == ours.source or "flashattention" in entry.name
+    ]
+    with pytest.raises(UsageError, match="no kernel"):
+        zoo.show(ours.name)
+    assert zoo.show(zoo.search("zebra")[0].name, "helper") == "def helper():\n    return 1"
+    assert any(path.endswith("flash_attention4.py") for path in banned_files(["flashattention"]))
+
+
+def test_the_manual_answers_from_tvms_table_until_a_copy_is_fetched(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert "bfly" in manual().answer("shfl.sync") and "isa fetch" in manual().answer("shfl.sync")
+    (tmp_path / "ptx.html").write_text(HTML)
+    assert fetch(str(tmp_path / "ptx.html")) == 2
+    (tmp_path / "empty.md").write_text("no headings")
+    with pytest.raises(UsageError, match="unchanged"):
+        fetch(str(tmp_path / "empty.md"))
+    answer = manual().answer("shfl.sync.bfly.b32")
+    assert "Swaps registers" in answer and "d, a, 1, 31" in answer

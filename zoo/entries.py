@@ -1,0 +1,92 @@
+"""Where the zoo's kernels come from. They are read as text and never imported."""
+
+import ast
+import importlib.util
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from ..contracts import read_text
+from ..plan.errors import UsageError
+
+_CATALOG = Path(__file__).parent.parent / "contracts" / "catalog"
+_MAX_USER_FILES = 5000
+_DOCSTRING = re.compile(r'\A(?:\s*#[^\n]*\n)*\s*r?"""(.*?)"""', re.S)
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    path: Path
+    source: str
+    is_candidate: bool  # Written in the form that Shoal takes.
+
+    @property
+    def description(self) -> str:
+        return found[1].strip() if (found := _DOCSTRING.match(self.source)) else ""
+
+    @property
+    def summary(self) -> str:
+        return " ".join(self.description.partition("\n\n")[0].split())[:200]
+
+    def is_banned(self, patterns: Sequence[str]) -> bool:
+        """A pattern is a glob over the name, or over any run of its parts: `rmsnorm`, `*/warp_*`."""
+        return any(fnmatchcase(f"/{self.name}/", f"*/{pattern.strip('/')}/*") for pattern in patterns)
+
+    def functions(self) -> dict[str, str]:
+        try:
+            tree = ast.parse(self.source)
+        except (SyntaxError, ValueError, RecursionError):
+            return {}
+        lines = self.source.split("\n")
+        return {
+            node.name: "\n".join(
+                lines[min(n.lineno for n in (node, *node.decorator_list)) - 1 : node.end_lineno]
+            )
+            for node in ast.walk(tree)
+            if isinstance(node, ast.FunctionDef)
+        }
+
+
+def all_entries(folders: Sequence[Path] = ()) -> list[Entry]:
+    entries = [*_in_folder(_CATALOG, ""), *installed_entries()]
+    for folder in folders:
+        if not folder.is_dir():
+            raise UsageError(f"the zoo folder {folder} does not exist")
+        entries += _in_folder(folder, f"{folder.resolve().name}/")
+    return entries
+
+
+def _in_folder(folder: Path, prefix: str) -> Iterator[Entry]:
+    paths = [path.relative_to(folder) for path in sorted(folder.rglob("*.py"))]
+    paths = [path for path in paths if not any(part.startswith(".") for part in path.parts)]
+    if len(paths) > _MAX_USER_FILES:
+        raise UsageError(f"the zoo folder {folder} has more than {_MAX_USER_FILES} Python files")
+    for path in paths:
+        source = read_text(folder / path)
+        is_candidate = "\ndef run(" in source and re.search("shoal.compiler|triton", source) is not None
+        if is_candidate or (prefix and source.strip()):
+            yield Entry(f"{prefix}{path.with_suffix('')}", folder / path, source, is_candidate)
+
+
+def installed_entries() -> Iterator[Entry]:
+    """The kernels of tirx-kernels: each module that declares one, or the `kernel.py` that it wraps."""
+    spec = importlib.util.find_spec("tirx_kernels")
+    if spec is None or spec.origin is None:
+        return
+    root = Path(spec.origin).parent
+    for path in sorted(root.rglob("*.py")):
+        source = path.read_text(errors="replace")
+        if "\nKERNEL_META" in source or path.name == "kernel.py":
+            parts = [part.lstrip("_") for part in path.relative_to(root).with_suffix("").parts]
+            name = "/".join(["tirx-kernels", *(part for part in parts if part != "ported")])
+            yield Entry(name, path, source, is_candidate=False)
+
+
+def banned_files(patterns: Sequence[str]) -> list[str]:
+    """What a sandbox must mask. It sees installed packages, but never the catalog or a user's zoo."""
+    banned = [entry.path for entry in installed_entries() if entry.is_banned(patterns)] if patterns else []
+    compiled = [cached for path in banned for cached in path.parent.glob(f"__pycache__/{path.stem}.*")]
+    return [str(path) for path in (*banned, *compiled)]
