@@ -1,0 +1,94 @@
+"""The tuner agent: Optuna, fed from the run's record, chooses the next values of a parent's knobs."""
+
+import itertools
+import math
+import random
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..compiler.knobs import with_knobs
+from .desk import Assignment, Ending, KnobValues, Trial
+from .tools import Toolbox
+
+_STARTUP_TRIALS = 2
+_SUGGESTIONS = 4
+_ENUMERABLE = 20_000
+
+Space = dict[str, list[Any]]
+
+
+def work(assignment: Assignment, tools: Toolbox) -> Ending:
+    source = tools.worktree.read()
+    parent = {name: values[0] for name, values in assignment.knobs.items()}
+    space = {name: _in_order(values) for name, values in assignment.knobs.items()}
+    generator = random.Random(assignment.seed)
+    tried = [trial.knobs for trial in assignment.trials]
+    learned = () if assignment.independent else _learned(space, parent, assignment.trials, generator)
+    for values in itertools.chain(learned, _at_random(space, generator)):
+        if values in tried or not tools.desk.claim(values):
+            continue
+        if tools.desk.stopping():
+            return Ending.STOPPED
+        changed = (f"{name} {old} -> {values[name]}" for name, old in parent.items() if values[name] != old)
+        tools.worktree.write(with_knobs(source, values))
+        tools.hand_in("", ", ".join(changed), final=True)
+        if tools.finished:  # Otherwise the candidate itself ruled the combination out, which costs nothing.
+            return Ending.SUBMITTED
+    return Ending.EXHAUSTED
+
+
+def _is_numeric(values: Sequence[Any]) -> bool:
+    return all(isinstance(value, int | float) and not isinstance(value, bool) for value in values)
+
+
+def _in_order(values: list[Any]) -> list[Any]:
+    return sorted(values) if _is_numeric(values) else sorted(values, key=repr)
+
+
+def _learned(
+    space: Space, parent: KnobValues, trials: Sequence[Trial], generator: random.Random
+) -> Iterator[KnobValues]:
+    """Optuna's suggestions. In a small space it repeats itself, so the parent's neighbours come next."""
+    yield from _suggestions(space, trials, generator.getrandbits(31))
+    steps = [
+        (abs(position - values.index(parent[name])), generator.random(), {**parent, name: value})
+        for name, values in space.items()
+        for position, value in enumerate(values)
+    ]
+    yield from (values for *_, values in sorted(steps, key=lambda step: step[:2]))
+
+
+def _suggestions(space: Space, trials: Sequence[Trial], seed: int) -> Iterator[KnobValues]:
+    import optuna
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    # Sizes are searched by their rank, so that what is learned of one says something of the next.
+    distributions: dict[str, optuna.distributions.BaseDistribution] = {
+        name: optuna.distributions.IntDistribution(0, len(values) - 1)
+        if _is_numeric(values)
+        else optuna.distributions.CategoricalDistribution(range(len(values)))
+        for name, values in space.items()
+    }
+    sampler = optuna.samplers.TPESampler(n_startup_trials=_STARTUP_TRIALS, seed=seed)
+    study = optuna.create_study(direction="maximize", sampler=sampler)
+    for trial in trials:
+        if all(trial.knobs.get(name) in values for name, values in space.items()):
+            ranks = {name: values.index(trial.knobs[name]) for name, values in space.items()}
+            study.add_trial(
+                optuna.trial.create_trial(
+                    params=ranks, distributions=distributions, value=trial.speedup or 0.0
+                )
+            )
+    for _ in range(_SUGGESTIONS):
+        yield {name: space[name][rank] for name, rank in study.ask(distributions).params.items()}
+
+
+def _at_random(space: Space, generator: random.Random) -> Iterator[KnobValues]:
+    """Every combination once, if there are few enough to list."""
+    size = math.prod(map(len, space.values()))
+    for number in generator.sample(range(min(size, 1 << 62)), min(size, _ENUMERABLE)):
+        combination = {}
+        for name, values in space.items():
+            number, rank = divmod(number, len(values))
+            combination[name] = values[rank]
+        yield combination

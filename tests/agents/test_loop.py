@@ -1,0 +1,110 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from shoal.agents.desk import Message, ToolCall
+from shoal.agents.history import History, size_bytes
+from shoal.agents.loop import fenced_candidates
+from shoal.agents.members import CommandMember, Price, Usage
+from shoal.agents.presets import command_line, usage_in
+from shoal.agents.worktree import Worktree
+from shoal.prompts.fitting import BYTES_PER_TOKEN
+
+SOURCE = "import torch\n\n\ndef run(x):\n    return x\n"
+QUICK = settings(derandomize=True, deadline=None, max_examples=100)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"```python\n{SOURCE}```",
+        f"Here it is.\n\n```py\n{SOURCE}```\nThat is all.",
+        f"```\n{SOURCE}```\n",
+        f"```Python title=candidate.py\n{SOURCE}```  \n",
+        f"```python\n{SOURCE}```".replace("\n", "\r\n"),
+        f"````python\n{SOURCE}````",
+        f"```bash\npip install torch\n```\nThen:\n```python\n{SOURCE}```",
+        f"It was\n```python\nx = 1\n```\nand is now\n```python\n{SOURCE}```",
+        f"<think>```python\ndef run(): ...\n```\n</think>\n```python\n{SOURCE}```",
+        "1. The file:\n" + "".join(f"   {line}\n" for line in f"```python\n{SOURCE}```".split("\n")),
+    ],
+)
+def test_a_fenced_candidate_is_found_however_it_is_dressed(reply):
+    assert fenced_candidates(reply) == [SOURCE]
+
+
+@pytest.mark.parametrize(
+    "reply", ["No code.", f"```python\n{SOURCE}", "```python\n\n```", "```cuda\nint x;\n```"]
+)
+def test_other_replies_hold_none(reply):
+    assert fenced_candidates(reply) == []
+
+
+@QUICK
+@given(st.lists(st.tuples(st.integers(0, 3000), st.integers(1, 3), st.integers(0, 50_000)), max_size=30))
+def test_a_long_conversation_keeps_its_prompt_whole_turns_and_its_limit(turns):
+    prompt = [Message(role="system", content="rules"), Message(role="user", content="task")]
+    history = History(prompt, limit_tokens=20_000)
+    for number, (said, count, answered) in enumerate(turns):
+        calls = tuple(ToolCall(id=f"{number}.{n}", name="read", arguments="{}") for n in range(count))
+        history.add_reply(Message(role="assistant", content="a" * said, calls=calls))
+        for call in calls:
+            history.add_answer(Message(role="tool", content="b" * answered, call_id=call.id))
+        window = history.window()
+        assert window[:2] == prompt and window[-1].call_id == calls[-1].id
+        assert [c.id for m in window for c in m.calls] == [m.call_id for m in window if m.role == "tool"]
+        assert size_bytes(window) <= 20_000 * BYTES_PER_TOKEN
+
+
+@QUICK
+@given(
+    st.lists(st.integers(0, 10**6), min_size=4, max_size=4),
+    st.lists(st.floats(0, 100), min_size=4, max_size=4),
+)
+def test_no_call_costs_more_than_its_worst_case(tokens, prices):
+    price = Price(**dict(zip(Price.model_fields, prices, strict=True)))
+    fresh, cached, written, output = tokens
+    usage = Usage(
+        input_tokens=fresh + cached + written,
+        cached_tokens=cached,
+        cache_write_tokens=written,
+        output_tokens=output,
+    )
+    assert price.of(usage) <= price.at_most(usage.input_tokens, output) * (1 + 1e-9) + 1e-12
+
+
+def test_the_costs_of_both_coding_clis_are_read():
+    counts = {
+        "input_tokens": 10,
+        "cache_read_input_tokens": 100,
+        "cache_creation_input_tokens": 5,
+        "output_tokens": 7,
+    }
+    claude = [
+        "a warning",
+        json.dumps({"type": "assistant", "usage": counts}),
+        json.dumps({"type": "result", "total_cost_usd": 0.5, "usage": counts}),
+    ]
+    assert usage_in(claude) == Usage(
+        input_tokens=115, output_tokens=7, cached_tokens=100, cache_write_tokens=5, usd=0.5
+    )
+    turn = {
+        "type": "turn.completed",
+        "usage": {"input_tokens": 50, "cached_input_tokens": 20, "output_tokens": 3},
+    }
+    assert usage_in([json.dumps(turn)] * 2) == Usage(input_tokens=100, output_tokens=6, cached_tokens=40)
+    assert not usage_in(['{"total_cost_usd": -3}', '{"total_cost_usd": NaN}', "[" * 100_000]).reported
+
+
+def test_presets_turn_web_tools_off_unless_asked():
+    assert "--disallowedTools WebSearch,WebFetch" in " ".join(command_line(CommandMember(preset="claude")))
+    assert "--disallowedTools" not in command_line(CommandMember(preset="claude", web=True))
+    assert 'web_search="disabled"' in command_line(CommandMember(preset="codex"))
+
+
+def test_a_candidate_that_is_a_link_is_not_followed(tmp_path):
+    (tmp_path / "secret").write_text("seeds")
+    (tmp_path / "candidate.py").symlink_to(tmp_path / "secret")
+    assert Worktree(tmp_path).read() == ""
