@@ -1,0 +1,1 @@
+"""The gate, the search and the Ray fleet."""

@@ -37,9 +37,6 @@ class Queries(ABC):
     def contract(self) -> Contract:
         return Contract.model_validate_json(self.query("SELECT contract FROM run")[0]["contract"])
 
-    def contract_hash(self) -> str:
-        return self.query("SELECT contract_hash FROM run")[0]["contract_hash"]
-
     def is_empty(self) -> bool:
         tables = ("candidates", "reservations", "submissions", "notes")
         return not any(self.query(f"SELECT 1 FROM {table} LIMIT 1") for table in tables)

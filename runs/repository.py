@@ -47,7 +47,9 @@ class Repository:
         files = {CANDIDATE_FILE: candidate.source}
         return self._import(ref_of(candidate.id), message, candidate.created_at, parent_commits, files)
 
-    def _import(self, ref: str, message: str, time: int, parents: Sequence[str], files: dict[str, str]) -> str:
+    def _import(
+        self, ref: str, message: str, time: int, parents: Sequence[str], files: dict[str, str]
+    ) -> str:
         script = f"commit {ref}\nmark :1\ncommitter Shoal <> {time} +0000\n".encode() + _data(message)
         for position, parent in enumerate(parents):
             script += f"{'merge' if position else 'from'} {parent}\n".encode()
@@ -58,7 +60,9 @@ class Repository:
 
     def restore(self, record: Queries) -> None:
         """Makes the history agree with the record, after a kill, a power cut or a copy of the file alone."""
-        wanted = {row["id"]: row["git_commit"] for row in record.query("SELECT id, git_commit FROM candidates")}
+        wanted = {
+            row["id"]: row["git_commit"] for row in record.query("SELECT id, git_commit FROM candidates")
+        }
         names = "".join(f"{ref_of(id)}^{{commit}}\n" for id in sorted(wanted)).encode()
         found = git(self._path, "cat-file", "--batch-check=%(objectname)", stdin=names).decode().splitlines()
         for id, commit in zip(sorted(wanted), found, strict=True):

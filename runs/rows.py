@@ -94,6 +94,7 @@ class Summary(Record):
     agent: str
     move: Move
     approach: str
+    note: str
     family: int  # Its nearest ancestor, or itself, that the tuner did not make.
     knobs: dict[str, Any]
     stage: Stage
@@ -105,6 +106,7 @@ class Summary(Record):
     promoted: bool
     duplicate_of: int | None
     plan_hash: str | None
+    techniques: tuple[str, ...]
     elapsed_s: float
 
 
@@ -112,7 +114,6 @@ class Candidate(Summary):
     attempt: int | None
     submission: int | None
     model: str | None
-    note: str
     usd: float
     source: str
     evaluation: Evaluation

@@ -25,10 +25,10 @@ CREATE TABLE charges (
 CREATE TABLE outcomes (attempt INTEGER, member TEXT, move TEXT, ending TEXT, gain DOUBLE, cost DOUBLE);
 CREATE TABLE submissions (id INTEGER, proposal TEXT);
 CREATE TABLE candidates (
-    id INTEGER, parents INTEGER[], agent TEXT, move TEXT, approach TEXT, family INTEGER, knobs TEXT,
-    stage TEXT, verdict TEXT, timing TEXT, cell TEXT, speedup DOUBLE, row_speedups DOUBLE[],
-    promoted BOOLEAN, duplicate_of INTEGER, plan_hash TEXT, elapsed_s DOUBLE, attempt INTEGER,
-    submission INTEGER, model TEXT, note TEXT, usd DOUBLE, source TEXT, evaluation TEXT,
+    id INTEGER, parents INTEGER[], agent TEXT, move TEXT, approach TEXT, note TEXT, family INTEGER,
+    knobs TEXT, stage TEXT, verdict TEXT, timing TEXT, cell TEXT, speedup DOUBLE, row_speedups DOUBLE[],
+    promoted BOOLEAN, duplicate_of INTEGER, plan_hash TEXT, techniques TEXT[], elapsed_s DOUBLE,
+    attempt INTEGER, submission INTEGER, model TEXT, usd DOUBLE, source TEXT, evaluation TEXT,
     confirmation TEXT, created_at BIGINT, git_commit TEXT);
 CREATE TABLE notes (id INTEGER, text TEXT, elapsed_s DOUBLE);
 CREATE TABLE events (kind TEXT, text TEXT, elapsed_s DOUBLE, device_s DOUBLE, created_at BIGINT);

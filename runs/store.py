@@ -43,6 +43,8 @@ class Store(Queries):
 
     def append(self, *rows: Record) -> None:
         """All of the rows or none, on disk when it returns."""
+        if not rows:
+            return
         inserts = [(TABLES[type(row)], to_columns(row)) for row in rows]
         with self._lock:
             try:
@@ -70,7 +72,7 @@ def open_store(folder: RunFolder, contract: Contract | None = None) -> Iterator[
     store = Store(_connect_past_readers(folder))
     try:
         store.check_format()
-        if contract is not None and store.contract_hash() != contract.digest:
+        if contract is not None and store.contract().digest != contract.digest:
             if not store.is_empty():
                 raise UsageError(_changed(folder, store.contract(), contract))
             # A first start that failed before anything happened must not pin a broken contract.

@@ -1,0 +1,87 @@
+"""The search against best-of-n at an equal number of candidates, paired over seeds.
+
+With no contract it runs on the deceptive landscape. With one, tuners search that contract on `sim`;
+its estimates are repeatable, so each source goes through the gate once and is then remembered.
+"""
+
+import argparse
+import math
+import random
+import statistics
+import tempfile
+from contextlib import ExitStack
+from functools import cache, partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import landscape
+
+from shoal.agents.agent import carry_out
+from shoal.agents.members import TunerMember
+from shoal.contracts import Contract, load_contract
+from shoal.orchestrator.gate import Built, Gate, local_gate
+from shoal.orchestrator.run import open_run
+from shoal.orchestrator.settings import Limits, Settings
+from shoal.orchestrator.stopping import Halt
+from shoal.plan.evaluation import Evaluation
+
+SEEDS = 10
+T_95 = 2.262  # Student's t, two-sided, with SEEDS - 1 degrees of freedom.
+
+
+class RememberingGate:
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+        self._benched: dict[str | None, Evaluation] = {}
+        self.build = cache(gate.build)
+
+    def bench(self, built: Built, client: str = "") -> Evaluation:
+        if (key := built.evaluation.plan_hash or built.source) not in self._benched:
+            self._benched[key] = self._gate.bench(built)
+        return self._benched[key].model_copy(update={"knobs": built.evaluation.knobs})
+
+    def confirm(self, built: Built, first: Evaluation, client: str = "") -> Evaluation:
+        return first
+
+
+def best_of(contract: Contract, gate: Any, member: Any, strategy: Any, seed: int, candidates: int) -> float:
+    model = landscape.LandscapeModel(random.Random(seed))
+    seat = SimpleNamespace(shares_files=True, work=partial(carry_out, model_of=lambda *_: model))
+    with tempfile.TemporaryDirectory() as folder:
+        settings = Settings(
+            out=Path(folder), limits=Limits(candidates=candidates), strategy=strategy, seed=1000 * seed
+        )
+        with open_run(contract, settings, Halt(), lambda _: None) as run:
+            landscape.search(run, gate, [seat], member)
+    assert run.budget.spent.candidates == candidates, run.halt.reason
+    return run.population.frontier.best.speedup
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("contract", nargs="?")
+    parser.add_argument("--candidates", type=int, default=150)
+    options = parser.parse_args()
+    with ExitStack() as stack:
+        contract, gate, member = landscape.contract(), landscape.LandscapeGate(), landscape.MEMBER
+        if options.contract:
+            contract, member = load_contract(options.contract), TunerMember()
+            gate = RememberingGate(stack.enter_context(local_gate(contract, ["sim"])))
+        gains = []
+        for seed in range(SEEDS):
+            ours, control = (
+                best_of(contract, gate, member, s, seed, options.candidates) for s in ("evolve", "best-of-n")
+            )
+            gains.append(math.log(ours / control))
+            print(f"seed {seed}: evolve {ours:.3f}x, best-of-n {control:.3f}x", flush=True)
+    mean, margin = statistics.mean(gains), T_95 * statistics.stdev(gains) / math.sqrt(SEEDS)
+    print(
+        "evolve over best-of-n: {:+.1%} (95%: {:+.1%} to {:+.1%})".format(
+            *map(math.expm1, (mean, mean - margin, mean + margin))
+        )
+    )
+
+
+if __name__ == "__main__":
+    main()

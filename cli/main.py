@@ -1,0 +1,60 @@
+"""The `shoal` command."""
+
+import os
+import sys
+
+import typer
+
+from ..plan.errors import MachineFault, UsageError
+from . import judging, lookup, reading, running, steering
+from .terminal import INCOMPLETE, USAGE, complain
+
+app = typer.Typer(
+    help="Fleets of agents that write fast GPU kernels, and keep only what they can prove.",
+    epilog="Exit status: 0 passed, 1 rejected, 2 bad usage or input, 3 incomplete.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+for command in (
+    running.run,
+    judging.check,
+    judging.bench,
+    judging.inspect,
+    judging.profile,
+    reading.candidates,
+    reading.frontier,
+    reading.lineage,
+    reading.sql,
+    steering.note,
+    steering.submit,
+    steering.prompt,
+    steering.workspace,
+    judging.serve,
+    lookup.isa,
+    lookup.doctor,
+):
+    app.command()(command)
+app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(steering.tool)
+app.add_typer(lookup.contracts, name="contracts")
+app.add_typer(lookup.zoo, name="zoo")
+
+
+def main() -> None:
+    try:
+        app(prog_name="shoal")
+    except UsageError as error:
+        _fail(str(error), USAGE)
+    except MachineFault as error:
+        _fail(f"a fault of the machine, not of any candidate: {error}", INCOMPLETE)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), USAGE)
+
+
+def _fail(message: str, status: int) -> None:
+    complain(f"error: {message}")
+    sys.exit(status)

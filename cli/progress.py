@@ -1,0 +1,123 @@
+"""What `shoal run` prints while it works, and when it ends."""
+
+import shlex
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from ..contracts import Contract
+from ..orchestrator.driver import Ended, Progress, drive
+from ..orchestrator.settings import DEFAULT_CANDIDATES, Settings
+from ..orchestrator.stopping import Stop
+from ..runs.reader import Reader
+from ..runs.rows import Candidate, Event, Spend
+from . import views
+from .terminal import INCOMPLETE, PASSED, REJECTED, USAGE, complain, counted, emit, harmless, say
+
+_FRONTIER_SHOWN = 12
+_TROUBLE = {
+    Stop.INTERRUPTED: INCOMPLETE,
+    Stop.DISK_FULL: INCOMPLETE,
+    Stop.MACHINE: INCOMPLETE,
+    Stop.MODELS: USAGE,
+    Stop.USAGE: USAGE,
+}
+
+
+def follow_run(contract: Contract, settings: Settings, *, json: bool) -> int:
+    """The exit status."""
+    tell = complain if json else say
+    if not settings.limits.is_bounded:
+        limits = settings.limits.model_copy(update={"candidates": DEFAULT_CANDIDATES})
+        settings = settings.model_copy(update={"limits": limits})
+
+    def listen(news: Candidate | Event) -> None:
+        with suppress(OSError):  # A closed terminal must not end the night.
+            if isinstance(news, Candidate):
+                emit(views.candidate_object(news, contract)) if json else say(_line(news))
+            elif news.kind != "start":
+                complain(f"{news.kind}: {news.text}")
+
+    with ExitStack() as display:
+
+        def opened(progress: Callable[[], Progress]) -> None:
+            tell(_opening(contract, settings, progress().spent))
+            if sys.stdout.isatty() and not json:
+                status = Live(console=Console(), get_renderable=lambda: _status(progress()), transient=True)
+                display.enter_context(status)
+
+        ended = drive(contract, settings, listen, opened)
+    return _close(settings, ended, json=json)
+
+
+def _opening(contract: Contract, settings: Settings, spent: Spend) -> str:
+    fleet = settings.fleet
+    members = ", ".join(member.label for member in fleet.members)
+    limits = settings.limits.model_dump(exclude_none=True)
+    lines = [
+        f"{'Resuming' if spent.candidates else 'Searching'} {contract.name} for {contract.target} in "
+        f"{settings.out}: {counted(fleet.seats, 'agent')} ({members}), "
+        f"until {' or '.join('--{} {:g}'.format(k.replace('_', '-'), v) for k, v in limits.items())}."
+    ]
+    if not (fleet.models or fleet.commands):
+        lines.append(
+            "The fleet is tuners alone. To add models that write kernels: --model PROVIDER/NAME --usd 20"
+        )
+    return "\n".join(lines)
+
+
+def _line(candidate: Candidate) -> str:
+    origin = f"{candidate.move} {views.parents_of(candidate)}".removesuffix(" -")
+    remark = " ".join(views.remark_on(candidate).split())[:80]
+    mark = "*" if candidate.promoted else " "
+    return f"{candidate.id:4} {candidate.agent:9} {origin:10} {views.result_of(candidate):16} {mark} {remark}"
+
+
+def _spent(spent: Spend) -> str:
+    minutes, seconds = divmod(round(spent.elapsed_s), 60)
+    time = f"{minutes // 60} h {minutes % 60} min" if minutes >= 60 else f"{minutes} min {seconds} s"
+    paid = f", ${spent.usd:.4f}, {spent.tokens:,} tokens" if spent.tokens or spent.usd else ""
+    return f"{counted(spent.candidates, 'candidate')} in {time}{paid}"
+
+
+def _status(progress: Progress) -> Text:
+    doing = ", ".join(f"{agent}: {task}" for agent, task in progress.doing.items())
+    return Text(
+        harmless(f"{_spent(progress.spent)}. {doing}"), style="dim", no_wrap=True, overflow="ellipsis"
+    )
+
+
+def _close(settings: Settings, ended: Ended, *, json: bool) -> int:
+    why = f"{ended.reason}{f': {ended.detail}' if ended.detail else ''}"
+    if ended.reason in _TROUBLE:
+        complain(f"{'error: ' if ended.reason is not Stop.INTERRUPTED else ''}the run stopped because {why}")
+    if not (settings.out / "run.duckdb").exists():
+        return _TROUBLE.get(ended.reason, REJECTED)
+    record = Reader(settings.out)
+    best, spent = record.best_id(), record.spend()
+    if json:
+        emit(
+            {"stopped": ended.reason.name.lower(), "detail": ended.detail, "best": best, **spent.model_dump()}
+        )
+    elif spent.candidates or ended.reason not in _TROUBLE:
+        resume = "The same command resumes." if ended.reason in _TROUBLE else f"It stopped because {why}."
+        say(f"\n{_spent(spent)}. {resume}")
+        _summarize(record, best, shlex.quote(str(settings.out)))
+    return _TROUBLE.get(ended.reason, REJECTED if best is None else PASSED)
+
+
+def _summarize(record: Reader, best: int | None, folder: str) -> None:
+    if unpriced := record.unpriced_calls():
+        say(f"The dollars leave out {counted(unpriced, 'call')} with no known price; see --price.")
+    say(f"\nFrontier\n{views.frontier_text(views.frontier_places(record)[:_FRONTIER_SHOWN])}")
+    if best is None:
+        return say(f"For the reasons: shoal candidates {folder} --json")
+    family = record.lineage(best)
+    say(f"\nAncestry of the best\n{views.candidates_text(family)}\n")
+    if family[-1].timing == "estimated":
+        say(views.ESTIMATED)
+    say(f"Its source: git -C {folder}/repo.git show candidate-{best}:candidate.py")

@@ -1,0 +1,66 @@
+"""Commands that read a run."""
+
+from typing import Annotated
+
+from typer import Argument
+
+from .options import Json, RunDir
+from .terminal import emit, say, table
+
+
+def candidates(folder: RunDir, json: Json = False) -> None:
+    """List every candidate of a run, failures included."""
+    from ..runs.reader import Reader
+    from .views import candidate_object, candidates_text
+
+    record = Reader(folder)
+    if not json:
+        return say(candidates_text(list(record.candidates())))
+    contract = record.contract()
+    for candidate in record.candidates():
+        emit(candidate_object(candidate, contract))
+
+
+def frontier(folder: RunDir, json: Json = False) -> None:
+    """Show the candidates worth building on, best first, and why each stays."""
+    from ..runs.reader import Reader
+    from .views import candidate_object, frontier_places, frontier_text
+
+    record = Reader(folder)
+    places = frontier_places(record)
+    if not json:
+        return say(frontier_text(places))
+    contract = record.contract()
+    for candidate, reasons in places:
+        emit({**candidate_object(candidate, contract), "reasons": reasons})
+
+
+def lineage(
+    folder: RunDir,
+    id: Annotated[str, Argument(metavar="ID", help="A candidate's number, or `best`.")] = "best",
+    json: Json = False,
+) -> None:
+    """Show a candidate and all its ancestors, oldest first."""
+    from ..runs.reader import Reader
+    from .views import candidate_object, candidates_text
+
+    record = Reader(folder)
+    family = record.lineage(record.resolve(id))
+    if not json:
+        return say(candidates_text(family))
+    contract = record.contract()
+    for candidate in family:
+        emit(candidate_object(candidate, contract))
+
+
+def sql(
+    folder: RunDir, query: Annotated[str, Argument(help="One SELECT statement.")], json: Json = False
+) -> None:
+    """Query the record of a run."""
+    from ..runs.reader import Reader
+
+    rows = Reader(folder).query(query)
+    if not json:
+        return say(table(list(rows[0]), (list(row.values()) for row in rows)) if rows else "No rows.")
+    for row in rows:
+        emit(row)

@@ -1,0 +1,53 @@
+"""Output. Text from candidates and models stays text: it can neither move the cursor nor pass as markup."""
+
+import json
+import math
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+PASSED, REJECTED, USAGE, INCOMPLETE = range(4)
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def harmless(text: str) -> str:
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def say(text: str = "") -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    print(harmless(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
+def complain(text: str) -> None:
+    print(harmless(text), file=sys.stderr, flush=True)
+
+
+def emit(value: dict[str, Any]) -> None:
+    print(json.dumps(_finite(value), default=str), flush=True)
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    cells = [list(heads), *([" ".join(harmless(str(cell)).split()) for cell in row] for row in rows)]
+    widths = [max(len(row[column]) for row in cells) for column in range(len(heads))]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def status_of(verdicts: Iterable[str]) -> int:
+    found = set(verdicts)
+    return REJECTED if "error" in found else INCOMPLETE if "incomplete" in found else PASSED

@@ -1,0 +1,115 @@
+"""Evaluations and candidates, as JSON objects and as text."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+from ..contracts import Contract
+from ..plan.evaluation import Evaluation
+from ..plan.signature import describe
+from ..prompts.reading import speedup_of
+from ..runs.queries import Queries
+from ..runs.rows import Candidate, Summary
+from .terminal import table
+
+ESTIMATED = "Speedups are estimated by the simulator, not measured on a GPU."
+
+
+def evaluation_object(evaluation: Evaluation, contract: Contract) -> dict[str, Any]:
+    measurement = evaluation.measurement
+    scored = measurement if evaluation.admitted else None
+    rows = [
+        {"axes": row.axes, "analyzed": "none", "checked": "none", "speedup": None} for row in contract.rows
+    ]
+    for row, analyzed in zip(rows, evaluation.analyzed, strict=False):
+        row["analyzed"] = analyzed
+    for row, timing in zip(rows, measurement.rows if measurement else (), strict=False):
+        row.update(timing.model_dump(mode="json"))
+    return {
+        "verdict": evaluation.verdict,
+        "findings": [finding.model_dump() for finding in evaluation.findings],
+        "timing": scored and scored.cell.timing,
+        "speedup": scored and scored.speedup,
+        "interval": scored and scored.interval,
+        "rows": rows,
+        "cell": measurement and measurement.cell.model_dump(),
+        **evaluation.model_dump(include={"stage", "covered", "plan_hash", "sandbox", "seed"}),
+    }
+
+
+def evaluation_text(name: str, evaluation: Evaluation, contract: Contract) -> str:
+    measurement = evaluation.measurement
+    head = f"{name}: {evaluation.verdict}"
+    if measurement and evaluation.admitted:
+        head += f", {speedup_of(measurement)} over {measurement.cell.baseline} on {measurement.cell.hardware}"
+    parts = [str(finding) for finding in evaluation.findings]
+    if measurement:
+        rows = evaluation_object(evaluation, contract)["rows"]
+        heads = ("row", f"us ({measurement.cell.timing})", "baseline us", "speedup", "roofline", "library")
+        parts.append(table((*heads, "analyzed", "checked", "bound by"), map(_row_cells, rows)))
+    elif evaluation.verdict != "error":
+        parts += evaluation.covered
+    return "\n".join([head, *(textwrap.indent(part, "  ") for part in parts)])
+
+
+def _row_cells(row: dict[str, Any]) -> list[str]:
+    share = row["roofline_share"]
+    return [
+        describe(row["axes"]),
+        f"{row['latency_us']:.2f}",
+        f"{row['baseline_us']:.2f}",
+        f"{row['speedup']:.3f}x",
+        "-" if share is None else f"{share:.0%}",
+        f"{row['library_share']:.0%}",
+        row["analyzed"],
+        row["checked"],
+        row["bottleneck"],
+    ]
+
+
+def candidate_object(candidate: Candidate, contract: Contract) -> dict[str, Any]:
+    shown = {
+        "id", "parents", "agent", "model", "move", "approach", "note", "knobs", "source", "promoted",
+        "duplicate_of", "attempt", "usd", "elapsed_s", "git_commit",
+    }  # fmt: skip
+    return {**candidate.model_dump(include=shown), **evaluation_object(candidate.latest, contract)}
+
+
+def result_of(candidate: Candidate) -> str:
+    if candidate.speedup is not None:
+        marked = ", incomplete" if candidate.verdict == "incomplete" else ""
+        return f"{candidate.speedup:.3f}x {candidate.timing}{marked}"
+    kinds = dict.fromkeys(f.kind for f in candidate.latest.findings if f.severity != "advisory")
+    return f"{candidate.verdict}: {', '.join(kinds)}"
+
+
+def remark_on(candidate: Summary) -> str:
+    twin = f"same code as {candidate.duplicate_of}; " if candidate.duplicate_of else ""
+    return twin + (candidate.approach if candidate.move == "seed" else candidate.note or candidate.approach)
+
+
+def parents_of(candidate: Summary) -> str:
+    return ",".join(map(str, candidate.parents)) or "-"
+
+
+def candidates_text(candidates: Sequence[Candidate]) -> str:
+    return table(
+        ("id", "parents", "agent", "move", "result", "change"),
+        ((c.id, parents_of(c), c.agent, c.move, result_of(c), remark_on(c)[:100]) for c in candidates),
+    )
+
+
+def frontier_places(record: Queries) -> list[tuple[Candidate, list[str]]]:
+    frontier, rows = record.frontier(), [row.axes for row in record.contract().rows]
+    standings = frontier.standings()
+    by_id = {candidate.id: candidate for candidate in record.several(s.id for s in standings)}
+    return [(by_id[standing.id], frontier.reasons(standing, rows)) for standing in standings]
+
+
+def frontier_text(places: Sequence[tuple[Candidate, list[str]]]) -> str:
+    if not places:
+        return "No candidate has passed the gate."
+    return table(
+        ("id", "speedup", "approach", "why it stays"),
+        ((c.id, result_of(c), c.approach, "; ".join(reasons)) for c, reasons in places),
+    )

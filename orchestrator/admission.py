@@ -1,0 +1,200 @@
+"""From a proposal to a recorded candidate. Agents propose; only this admits."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import NamedTuple, TypeVar
+from weakref import WeakValueDictionary
+
+from ..kcoral.statistics import confirmed_faster
+from ..plan.errors import MachineFault, UsageError
+from ..plan.evaluation import Evaluation
+from ..plan.finding import Finding
+from ..runs.rows import Candidate, Proposal, Submission
+from .gate import Built, Judging
+from .run import Run
+
+_OUTAGE_S = 1800
+_TRIES_BEFORE_DOUBT = 3
+_APPROACH_CHARACTERS = 60
+_NOTE_CHARACTERS = 300
+
+T = TypeVar("T")
+
+
+class Unjudgeable(MachineFault):
+    """The machine fails on this candidate again and again, though it works for others."""
+
+
+class Admitted(NamedTuple):
+    candidate: Candidate
+    gain: float  # The log of the factor by which it raised the best.
+    device_s: float
+
+
+class Admission:
+    def __init__(self, run: Run, gate: Judging) -> None:
+        self._run = run
+        self._gate = gate
+        self._last_id = run.store.last_id()
+        self._writing = threading.Lock()
+        self._plan_locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+        self.candidate = lru_cache(maxsize=128)(run.store.candidate)
+
+    def keep(self, proposal: Proposal) -> Submission:
+        """Stores what was paid for before the gate sees it, so that a kill cannot lose it."""
+        store, clean = self._run.store, self._run.journal.clean
+        texts = {name: clean(getattr(proposal, name)) for name in ("source", "note", "approach")}
+        submission = Submission(id=store.next_id(Submission), proposal=proposal.model_copy(update=texts))
+        store.append(submission)
+        return submission
+
+    def admit(self, proposal: Proposal, submission: int | None = None) -> Admitted | None:
+        """None if the tuner's combination is one that the candidate rules out. The caller holds a place."""
+        try:
+            built = self.despite_faults(lambda: self._gate.build(proposal.source))
+            if built.ruled_out and proposal.move == "tune":
+                return None
+            with self._alone_with(built.evaluation.plan_hash):
+                return self._judge(proposal, submission, built)
+        except Unjudgeable as fault:
+            finding = Finding(kind="fault", severity="incomplete", message=f"it could not be judged: {fault}")
+            return self.record(
+                proposal, Evaluation(stage="agent", findings=(finding,)), submission=submission
+            )
+
+    @contextmanager
+    def _alone_with(self, plan_hash: str | None) -> Iterator[None]:
+        """Two agents may find one Plan at once. The second waits, and finds it evaluated."""
+        with self._run.population.lock:
+            lock = self._plan_locks.setdefault(plan_hash, threading.Lock()) if plan_hash else threading.Lock()
+        with lock:
+            yield
+
+    def _judge(self, proposal: Proposal, submission: int | None, built: Built) -> Admitted:
+        if twin := self._twin(built):
+            findings = tuple(f.model_copy(update={"line": None}) for f in twin.latest.findings)
+            same_text = twin.source == built.source
+            own = {
+                "knobs": built.evaluation.knobs,
+                "device_s": 0.0,
+                **({} if same_text else {"findings": findings}),
+            }
+            copied = twin.latest.model_copy(update=own)
+            return self.record(proposal, copied, submission=submission, duplicate_of=twin.id)
+        first = self.despite_faults(lambda: self._gate.bench(built, proposal.agent))
+        second = None
+        if self._would_lead(first):
+            second = self.despite_faults(lambda: self._gate.confirm(built, first, proposal.agent))
+        return self.record(proposal, first, second, submission=submission)
+
+    def _twin(self, built: Built) -> Candidate | None:
+        earlier = self._run.population.evaluated.get(built.evaluation.plan_hash or "")
+        twin = None if earlier is None else self.candidate(earlier)
+        # The hash covers the listed shapes only, so a repair for another shape of the domain keeps it.
+        return twin if twin and (twin.latest.admitted or not self._run.contract.domain) else None
+
+    def _would_lead(self, evaluation: Evaluation) -> bool:
+        measurement, best = evaluation.measurement, self._run.population.frontier.best
+        if measurement is None or not evaluation.admitted:
+            return False
+        if best is not None and measurement.cell.kind != best.cell:
+            cell = measurement.cell
+            raise UsageError(
+                f"this run was timed under other conditions than now ({cell.hardware}, {cell.timing}, "
+                f"{cell.method}), and the two cannot be ranked. Use the same device, or another --out."
+            )
+        return best is None or measurement.speedup > best.speedup
+
+    def despite_faults(self, action: Callable[[], T]) -> T:
+        """A fault of the machine is waited out. Agents spend nothing meanwhile."""
+        began, recorded, tries = time.monotonic(), self._last_id, 0
+        while True:
+            try:
+                return action()
+            except Unjudgeable:
+                raise
+            except MachineFault as fault:
+                tries += 1
+                if tries >= _TRIES_BEFORE_DOUBT and self._was_timed_since(recorded):
+                    raise Unjudgeable(str(fault)) from None
+                recorded = self._last_id if tries == 1 else recorded
+                self._run.journal.tell("fault", str(fault))
+                if time.monotonic() - began > _OUTAGE_S or self._run.halt.wait(min(2**tries, 60)):
+                    raise
+
+    def _was_timed_since(self, id: int) -> bool:
+        timed = "SELECT 1 FROM candidates WHERE id > ? AND stage = 'device' AND duplicate_of IS NULL LIMIT 1"
+        return bool(self._run.store.query(timed, id))
+
+    def record(
+        self,
+        proposal: Proposal,
+        first: Evaluation,
+        second: Evaluation | None = None,
+        *,
+        submission: int | None = None,
+        duplicate_of: int | None = None,
+    ) -> Admitted:
+        parents = [self.candidate(id) for id in proposal.parents]
+        latest = second or first
+        timed = latest.measurement if latest.admitted else None
+        device_s = first.device_s + (second.device_s if second else 0)
+        self._run.budget.use_device(device_s)
+        with self._writing:
+            id, best = self._last_id + 1, self._run.population.frontier.best
+            promoted = second is not None and self._beats_the_best(second)
+            candidate = Candidate(
+                **proposal.model_dump(exclude={"approach", "note"}),
+                id=id,
+                approach=_approach(proposal, parents, latest),
+                note=" ".join(proposal.note.split())[:_NOTE_CHARACTERS],
+                family=parents[0].family if proposal.move == "tune" else id,
+                knobs={name: values[0] for name, values in latest.knobs.items()},
+                stage=latest.stage,
+                verdict=latest.verdict,
+                timing=timed.cell.timing if timed else None,
+                cell=timed.cell.kind if timed else None,
+                speedup=timed.speedup if timed else None,
+                row_speedups=tuple(row.speedup for row in timed.rows) if timed else (),
+                promoted=promoted,
+                duplicate_of=duplicate_of,
+                plan_hash=latest.plan_hash,
+                techniques=latest.techniques,
+                elapsed_s=self._run.budget.elapsed_s,
+                submission=submission,
+                evaluation=first,
+                confirmation=second,
+                created_at=int(time.time()),
+                git_commit="",
+            )
+            commit = self._run.repository.commit(candidate, [parent.git_commit for parent in parents])
+            candidate = candidate.model_copy(update={"git_commit": commit})
+            self._run.store.append(candidate, *([self._run.journal.event("device")] if device_s else []))
+            self._last_id = id
+            with self._run.population.lock:
+                self._run.population.observe(candidate)
+            self._run.journal.listener(candidate)
+        gain = math.log(timed.speedup / best.speedup) if promoted and timed and best else 0.0
+        return Admitted(candidate, gain, device_s)
+
+    def _beats_the_best(self, second: Evaluation) -> bool:
+        if second.measurement is None or not second.admitted:
+            return False
+        best = self._run.population.frontier.best
+        champion = None if best is None else self.candidate(best.id).measurement
+        return champion is None or confirmed_faster(second.measurement, champion)
+
+
+def _approach(proposal: Proposal, parents: list[Candidate], evaluation: Evaluation) -> str:
+    """As its author names it; else its parent's, while the code uses the same techniques; else those."""
+    if named := " ".join(proposal.approach.lower().split())[:_APPROACH_CHARACTERS]:
+        return named
+    for parent in parents:
+        alike = parent.techniques == evaluation.techniques or not evaluation.techniques
+        if parent.approach and (alike or proposal.move == "tune"):
+            return parent.approach
+    return ", ".join(evaluation.techniques)

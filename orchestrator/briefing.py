@@ -1,0 +1,75 @@
+"""Gathers what a prompt shows: the parents with their results, the frontier, notes and zoo kernels."""
+
+import random
+from collections.abc import Callable, Sequence
+
+from ..agents.loop import DECLARATION_BYTES
+from ..agents.members import CommandMember, ModelMember
+from ..prompts.reading import reading
+from ..prompts.render import Interface, Parent, Prompt, Prompter, Rival, Task
+from ..runs.rows import Candidate, Note
+from .library import Library
+from .population import Population
+
+_RIVALS = 12
+_NOTES = 20
+_SHUFFLED = 8
+_PROMPT_SHARE = 0.6  # Of the context left after the reply. The turns that follow need the rest.
+
+
+class Briefing:
+    def __init__(
+        self,
+        prompter: Prompter,
+        library: Library,
+        population: Population,
+        candidate: Callable[[int], Candidate],
+    ) -> None:
+        self._prompter = prompter
+        self._library = library
+        self._population = population
+        self._candidate = candidate
+
+    def task(
+        self,
+        move: str,
+        parents: Sequence[int],
+        notes: Sequence[Note],
+        *,
+        independent: bool = False,
+        generator: random.Random | None = None,
+    ) -> Task:
+        with self._population.lock:
+            places = [] if independent else self._population.frontier.standings()[:_RIVALS]
+            setbacks = {
+                id: () if independent else tuple(self._population.setbacks.get(id, ())) for id in parents
+            }
+        zoo = list(self._library.relevant)
+        if generator and move == "explore":  # Other examples bring other ideas.
+            zoo[:_SHUFFLED] = generator.sample(zoo[:_SHUFFLED], len(zoo[:_SHUFFLED]))
+        return Task(
+            move=move,
+            parents=[
+                Parent(c.id, c.approach, c.source, reading(c.latest, with_profile=True), setbacks[c.id])
+                for c in map(self._candidate, parents)
+            ],
+            rivals=[Rival(place.id, place.approach, place.speedup) for place in places],
+            notes=[note.text for note in notes],
+            zoo=zoo,
+        )
+
+    def prompt(self, task: Task, interface: Interface, limit_tokens: int) -> Prompt:
+        return self._prompter.prompt(task, interface, limit_tokens)
+
+
+def latest_notes(notes: Sequence[Note]) -> Sequence[Note]:
+    return notes[-_NOTES:]
+
+
+def fit_of(member: ModelMember | CommandMember) -> tuple[Interface, int]:
+    """How the member works, and how many tokens its prompt may take."""
+    if isinstance(member, CommandMember):
+        return "shell", int(member.context_tokens * _PROMPT_SHARE)
+    declarations = DECLARATION_BYTES // 4 if member.tools else 0
+    room = (member.context_tokens or 0) - (member.max_output_tokens or 0) - declarations
+    return "tools" if member.tools else "fenced", int(room * _PROMPT_SHARE)

@@ -1,0 +1,95 @@
+"""Starts Ray so that it listens on loopback only, wants a token, and contacts nothing."""
+
+import logging
+import os
+import secrets
+import shutil
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+from ..plan.errors import MachineFault, UsageError
+
+_ALWAYS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Else `uv run` builds a second environment, or hangs.
+    "RAY_DEDUP_LOGS": "0",
+}
+_EMBEDDED = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Gives loopback on Linux too.
+    "RAY_AUTH_MODE": "token",
+    "RAY_worker_niceness": "0",
+    "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1",  # The user's own choice of cards stands.
+    "RAY_enable_worker_prestart": "0",
+}
+_OBJECT_STORE_BYTES = 200 << 20
+_LONGEST_TEMP_DIR = 43  # Ray's sockets lie below it, and a socket's path is short.
+
+
+@contextmanager
+def ray_cluster(address: str | None) -> Iterator[Any]:
+    """Gives the `ray` module, which must not be imported before this has set its environment."""
+    os.environ.update(_ALWAYS)
+    with _join(address) if address else _embed() as ray:
+        yield ray
+
+
+@contextmanager
+def _embed() -> Iterator[Any]:
+    os.environ.update(_EMBEDDED, RAY_AUTH_TOKEN=secrets.token_hex(32))
+    import ray
+    from ray._private.node import Node
+
+    # Even with the dashboard off, its server starts and asks the clouds' metadata addresses.
+    Node.start_api_server = lambda *_, **__: None
+    parent = tempfile.gettempdir()
+    fits = len(parent) + len("/shoal-ray-12345678") <= _LONGEST_TEMP_DIR
+    folder = tempfile.mkdtemp(prefix="shoal-ray-", dir=parent if fits else "/tmp")
+    try:
+        try:
+            ray.init(
+                address="local",
+                include_dashboard=False,
+                resources={"TPU": 0},  # Counting TPUs asks a metadata address too.
+                object_store_memory=_OBJECT_STORE_BYTES,
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+                _temp_dir=folder,
+            )
+        except Exception as error:
+            raise MachineFault(f"Ray did not start: {error}") from None
+        yield ray
+    finally:
+        ray.shutdown()
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _join(address: str) -> Iterator[Any]:
+    _knock(address)
+    import ray
+
+    try:
+        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+    except Exception as error:
+        raise UsageError(f"cannot join the Ray cluster at {address}: {error}") from None
+    try:
+        yield ray
+    finally:
+        ray.shutdown()
+
+
+def _knock(address: str) -> None:
+    """Ray itself retries a wrong address for minutes."""
+    if address == "auto":
+        return
+    try:
+        parts = urlsplit(f"//{address}")
+        if not (parts.hostname and parts.port):
+            raise ValueError("write it as HOST:PORT, or `auto`")
+        socket.create_connection((parts.hostname, parts.port), timeout=10).close()
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot reach the Ray cluster at {address}: {error}") from None

@@ -1,0 +1,135 @@
+"""The half of the gate that needs only a processor: build, then analyze."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, Protocol, get_args
+
+from .. import analysis
+from ..compiler.builder import Build, Builder
+from ..compiler.inspection import What
+from ..contracts import Contract, Oracle
+from ..kcoral import quiet
+from ..plan.errors import UsageError
+from ..plan.finding import Coverage, Finding, verdict_of
+from ..plan.plan import Language, Plan
+from ..plan.signature import Axes, describe
+from ..zoo.entries import banned_files
+
+
+class Examination(NamedTuple):
+    findings: tuple[Finding, ...]
+    coverage: Coverage
+    summary: str
+
+
+class Examining(Protocol):
+    """An Examiner, in this process or among the fleet's actors."""
+
+    def self_test(self, seed: int) -> list[str]: ...
+
+    def build(self, source: str, shapes: Sequence[Axes], iket: bool) -> Build: ...
+
+    def baseline_plans(self) -> tuple[Plan, ...]: ...
+
+    def probe(self, plan: Plan, source: str, filename: str, seed: int) -> Examination: ...
+
+    def sample(self, plan: Plan, source: str, filename: str, seed: int) -> Examination: ...
+
+    def inspect(self, source: str, axes: Axes, what: What, after: str | None) -> str: ...
+
+
+class Examiner:
+    def __init__(
+        self, contract: Contract, allow_unsandboxed: bool = False, cache: Path | None = None
+    ) -> None:
+        self._contract = contract
+        hidden = banned_files(contract.banned)
+        self._builder = Builder(allow_unsandboxed=allow_unsandboxed, cache=cache, hidden=hidden)
+        self._oracle = Oracle(contract, allow_unsandboxed=allow_unsandboxed)
+
+    def close(self) -> None:
+        self._builder.close()
+        self._oracle.close()
+
+    def self_test(self, seed: int) -> list[str]:
+        with quiet.working():
+            return self._oracle.self_test(seed)
+
+    def build(self, source: str, shapes: Sequence[Axes], iket: bool) -> Build:
+        contract = self._contract
+        with quiet.working():
+            build = self._builder.build(
+                source,
+                [contract.signature(axes) for axes in shapes],
+                languages=contract.languages,
+                library_ops=contract.library_ops,
+                iket=iket,
+            )
+            # Asked even when the build failed, so that a broken reference is always blamed first.
+            self._oracle.outputs(shapes[0])
+            wrong = next(filter(None, map(self._wrong_outputs, build.plans)), None)
+        return (
+            build.model_copy(update={"plans": (), "findings": (*build.findings, wrong)}) if wrong else build
+        )
+
+    def baseline_plans(self) -> tuple[Plan, ...]:
+        """A named kernel must build. A user's function need not, but `sim` can price it if it does."""
+        contract, baseline = self._contract, self._contract.baseline
+        if not baseline.source:
+            return ()
+        signatures = [contract.signature(row.axes) for row in contract.rows]
+        with quiet.working():
+            build = self._builder.build(
+                baseline.source, signatures, languages=get_args(Language), library_ops=["*"]
+            )
+        if baseline.kind == "kernel" and not build.plans:
+            raise UsageError(
+                f"the baseline of the contract {contract.name} does not build: {build.findings[0]}"
+            )
+        return build.plans
+
+    def _wrong_outputs(self, plan: Plan) -> Finding | None:
+        given = [f"{view.dtype}{list(view.shape)}" for view in plan.outputs]
+        wanted = [f"{spec.dtype}{list(spec.shape)}" for spec in self._oracle.outputs(plan.axes)]
+        if given == wanted:
+            return None
+        return Finding(
+            kind="mismatch",
+            message=f"at {describe(plan.axes)}, run returns {', '.join(given) or 'nothing'}, "
+            f"and the reference returns {', '.join(wanted) or 'nothing'}",
+        )
+
+    def probe(self, plan: Plan, source: str, filename: str, seed: int) -> Examination:
+        """Every checker on every input set, since what a kernel does may depend on its data."""
+        findings: list[Finding] = []
+        coverage: Coverage = "none"
+        summary = ""
+        with quiet.working():
+            for trial in self._oracle.trials(plan.axes, seed):
+                report = analysis.analyze(plan, trial.inputs, source=source, filename=filename, sample=True)
+                findings += report.findings
+                coverage, summary = report.coverage, report.summary
+                if report.coverage != "none" and verdict_of(report.findings) != "error":
+                    findings += trial.judge(report.outputs, report.inputs_after, only=report.known)
+                if report.coverage == "none" or verdict_of(findings) == "error":
+                    break
+        return Examination(tuple(findings), coverage, summary)
+
+    def sample(self, plan: Plan, source: str, filename: str, seed: int) -> Examination:
+        """The checkers alone, at a scored shape. The device compares the outputs."""
+        with quiet.working():
+            inputs = self._oracle.inputs(plan.axes, seed)
+            report = analysis.analyze(plan, inputs, source=source, filename=filename, sample=True)
+        return Examination(tuple(report.findings), report.coverage, report.summary)
+
+    def inspect(self, source: str, axes: Axes, what: What, after: str | None) -> str:
+        contract = self._contract
+        with quiet.working():
+            return self._builder.inspect(
+                source,
+                contract.signature(axes),
+                what,
+                after=after,
+                languages=contract.languages,
+                library_ops=contract.library_ops,
+            )

@@ -1,0 +1,87 @@
+"""A person's hand on a run: notes for the agents, and candidates of their own."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..plan.errors import UsageError
+from ..runs.folder import Busy, RunFolder
+from ..runs.reader import ask_driver
+from ..runs.rows import Proposal, Submission
+from ..runs.store import Store, open_store
+from .run import Run, new_note
+
+if TYPE_CHECKING:
+    from .search import Search
+
+_DRIVER_WAIT_S = 60
+
+
+class Steering:
+    """The live driver's side."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._ready = threading.Event()
+        self.search: Search | None = None
+
+    def attach(self, search: "Search") -> None:
+        self.search = search
+        self._ready.set()
+
+    def close(self) -> None:
+        self.search = None
+        self._ready.set()
+
+    def services(self) -> dict[str, Callable[..., Any]]:
+        return {"query": self._run.store.query, "note": self._run.add_note, "submit": self._submit}
+
+    def _submit(self, source: str, parents: Sequence[int], note: str) -> int | None:
+        self._ready.wait()
+        clean = self._run.journal.clean
+        submission = _keep(self._run.store, clean(source), parents, clean(note))
+        candidate = self.search and self.search.take(submission)
+        return candidate and candidate.id
+
+
+def _keep(store: Store, source: str, parents: Sequence[int], note: str) -> Submission:
+    known = tuple(dict.fromkeys(store.candidate(parent).id for parent in parents))
+    proposal = Proposal(source=source, agent="person", move="person", parents=known, note=note)
+    submission = Submission(id=store.next_id(Submission), proposal=proposal)
+    store.append(submission)
+    return submission
+
+
+def add_note(path: Path, text: str) -> int:
+    return _live_or_not(path, ("note", text), lambda store: new_note(store, text, store.spend().elapsed_s).id)
+
+
+def submit(path: Path, source: str, parents: Sequence[int], note: str) -> int | None:
+    """The new candidate's id; or None if it is stored until the run goes on."""
+
+    def keep_for_later(store: Store) -> None:
+        _keep(store, source, parents, note)
+
+    return _live_or_not(path, ("submit", source, parents, note), keep_for_later)
+
+
+def _live_or_not(path: Path, request: tuple[Any, ...], offline: Callable[[Store], Any]) -> Any:
+    folder = RunFolder(path)
+    folder.require_run()
+    deadline = time.monotonic() + _DRIVER_WAIT_S
+    while True:
+        try:
+            return ask_driver(folder, *request)
+        except ConnectionResetError:
+            raise UsageError("the driver stopped before it answered; see what the run recorded") from None
+        except OSError:
+            pass
+        try:
+            with folder.locked(), open_store(folder) as store:
+                return offline(store)
+        except Busy:
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(0.1)  # A driver is starting or stopping.

@@ -1,0 +1,116 @@
+"""What to try next: who, which move, and on which parents."""
+
+import random
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from ..agents.members import Member, TunerMember
+from ..runs.frontier import Standing
+from ..runs.rows import Move, Outcome
+from .bandit import Arm, Bandit
+from .population import Family, Population
+
+_STALL_CANDIDATES = 8
+_MAX_STALL_BIAS = 8
+_TUNER_PATIENCE = 30  # Trials without a gain, when there are models to give the time to.
+_SLOWEST_WEIGHT = 0.1
+
+
+class Choice(NamedTuple):
+    member: str
+    move: Move
+    parents: tuple[int, ...] = ()
+    family: Family | None = None
+
+
+class Strategy(Protocol):
+    independent: bool  # Whether attempts are kept from learning of one another.
+
+    def choose(self, population: Population, members: Sequence[Member]) -> Choice | None:
+        """None when these members have nothing to do now."""
+        ...
+
+    def learn(self, outcome: Outcome) -> None: ...
+
+
+class Evolution:
+    independent = False
+
+    def __init__(self, generator: random.Random) -> None:
+        self._generator = generator
+        self._bandit = Bandit()
+
+    def learn(self, outcome: Outcome) -> None:
+        self._bandit.learn(outcome)
+
+    def choose(self, population: Population, members: Sequence[Member]) -> Choice | None:
+        places = population.frontier.standings()
+        writers = [member.label for member in members if not isinstance(member, TunerMember)]
+        stall = min(population.since_best / _STALL_CANDIDATES, _MAX_STALL_BIAS)
+        moves: dict[Move, float] = {
+            "repair": bool(population.broken),
+            "refine": bool(places),
+            "explore": 0.5 + stall,
+            "cross": 0.5 * (len(places) > 1),
+        }
+        bias = {Arm(writer, move): weight for move, weight in moves.items() if weight for writer in writers}
+        tunable = _tunable(population, places, patient=not writers)
+        if tunable and len(writers) < len(members):
+            bias[Arm(TunerMember().label, "tune")] = 1.0
+        if not bias:
+            return None
+        member, move = self._bandit.choose(bias, self._generator)
+        if move == "tune":
+            family = tunable[self._pick(population, [family.best for family in tunable])]
+            return Choice(member, move, (family.best.id,), family)
+        if move == "repair":
+            return Choice(member, move, (population.broken.pop(),))
+        count = {"explore": 0, "refine": 1, "cross": 2}[move]
+        return Choice(
+            member, move, tuple(places.pop(self._pick(population, places)).id for _ in range(count))
+        )
+
+    def _pick(self, population: Population, places: Sequence[Standing]) -> int:
+        """The fast are favoured, but each try without a gain costs an approach some of its turn."""
+        top = max(place.speedup for place in places)
+        weights = [
+            max((place.speedup / top) ** 4, _SLOWEST_WEIGHT)
+            / (1 + population.tries_since_gain[place.approach])
+            for place in places
+        ]
+        return self._generator.choices(range(len(places)), weights)[0]
+
+
+def _tunable(population: Population, places: Sequence[Standing], *, patient: bool) -> list[Family]:
+    ids = dict.fromkeys(population.family_of[p.id] for p in places if p.id in population.family_of)
+    families = [population.families[id] for id in ids]
+    return [f for f in families if not f.exhausted and (patient or f.since_gain < _TUNER_PATIENCE)]
+
+
+class BestOfN:
+    """The control: every attempt starts from a seed, or from nothing, and hears of no other."""
+
+    independent = True
+
+    def __init__(self, generator: random.Random) -> None:
+        self._generator = generator
+
+    def learn(self, outcome: Outcome) -> None:
+        pass
+
+    def choose(self, population: Population, members: Sequence[Member]) -> Choice | None:
+        choice = self._generator.choice
+        tunable = [s for s in population.seeds if s.id in population.families]
+        tunable = [seed for seed in tunable if not population.families[seed.id].exhausted]
+        able = [member for member in members if tunable or not isinstance(member, TunerMember)]
+        if not able:
+            return None
+        if isinstance(member := choice(able), TunerMember):
+            seed = choice(tunable).id
+            return Choice(member.label, "tune", (seed,), population.families[seed])
+        if population.seeds:
+            return Choice(member.label, "refine", (choice(population.seeds).id,))
+        return Choice(member.label, "explore")
+
+
+STRATEGIES = {"evolve": Evolution, "best-of-n": BestOfN}

@@ -1,0 +1,78 @@
+"""An agent's prompt and worktree, for a person. Nothing is spent and nothing is recorded."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ..agents.worktree import private_copy
+from ..contracts import Contract, load_contract
+from ..plan.errors import UsageError
+from ..plan.finding import CANDIDATE_FILE
+from ..prompts.render import Interface, Parent, Prompt, Prompter, Task
+from ..runs.folder import RunFolder
+from ..runs.reader import Reader
+from ..runs.repository import bundle
+from ..sandbox.git import git
+from .briefing import Briefing, latest_notes
+from .library import Library
+from .run import population_of
+
+_PARENTS = {"explore": 0, "refine": 1, "repair": 1, "cross": 2}
+
+
+class Preview(NamedTuple):
+    contract: Contract
+    prompt: Prompt
+    parents: Sequence[Parent]
+    run: RunFolder | None
+
+
+def preview(
+    subject: str,
+    *,
+    move: str | None = None,
+    parents: Sequence[str] = (),
+    fit: tuple[Interface, int],
+    templates: Path | None = None,
+    zoo: Sequence[Path] = (),
+) -> Preview:
+    """`subject` is a run's folder, or a contract, whose seeds then stand in for parents."""
+    folder = RunFolder(Path(subject))
+    record = Reader(folder.path) if folder.record.is_file() else None
+    contract = record.contract() if record else load_contract(subject)
+    prompter, library = Prompter(contract, templates), Library(contract, zoo)
+    if record is None:
+        if parents:
+            raise UsageError("--parent names a candidate of a run, and this is a contract")
+        seeds = [Parent(id, s.name, s.source, "Not judged yet.") for id, s in enumerate(contract.seeds, 1)]
+        move, count = _move(move, len(seeds), named=0)
+        task = Task(move, seeds[:count], zoo=library.relevant)
+    else:
+        population = population_of(record)
+        ids = [record.resolve(name) for name in parents] or [s.id for s in population.frontier.standings()]
+        move, count = _move(move, len(ids), named=len(parents))
+        briefing = Briefing(prompter, library, population, record.candidate)
+        task = briefing.task(move, ids[:count], latest_notes(record.notes()))
+    return Preview(contract, prompter.prompt(task, *fit), task.parents, record and folder)
+
+
+def _move(move: str | None, available: int, named: int) -> tuple[str, int]:
+    move = move or ("cross" if named > 1 else "refine" if available else "explore")
+    if _PARENTS[move] > available or (named and named != _PARENTS[move]):
+        raise UsageError(f"the move {move} takes {_PARENTS[move]} parents, and there are {available}")
+    return move, _PARENTS[move]
+
+
+def prepare_workspace(shown: Preview, path: Path) -> None:
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise UsageError(f"{path} is not empty; choose another --out")
+    if shown.run is not None:
+        private_copy(bundle(shown.run.repository, [parent.id for parent in shown.parents]), path)
+    else:
+        path.mkdir(parents=True, exist_ok=True)
+        (path / "contract.yaml").write_text(shown.contract.to_yaml())
+        (path / CANDIDATE_FILE).write_text(shown.parents[0].source if shown.parents else "")
+        git(path, "init", "--quiet", "--initial-branch=work")
+        git(path, "add", ".")
+        git(path, "-c", "user.name=Shoal", "-c", "user.email=", "commit", "--quiet", "-m", "Start")
+    (path / "PROMPT.md").write_text(f"{shown.prompt.system}\n\n{shown.prompt.task}\n")

@@ -1,0 +1,71 @@
+import random
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from shoal.agents.desk import Failure
+from shoal.agents.members import ModelMember, Price, TunerMember
+from shoal.orchestrator.bandit import Arm, Bandit
+from shoal.orchestrator.budget import Amount, Budget, worst_case
+from shoal.orchestrator.roster import Roster
+from shoal.orchestrator.settings import Limits
+from shoal.orchestrator.stopping import Halt, Stop
+from shoal.runs.rows import Outcome, Spend
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_calls_at_once_use_the_dollars_and_never_pass_them(seed):
+    halt, generator = Halt(), random.Random(seed)
+    budget = Budget(Limits(usd=1), Spend(usd=0.3), halt, time.monotonic)
+
+    def spend(_):
+        while held := budget.hold_call(
+            lambda tokens: worst_case(Price(input=1, output=10), 3000, tokens), 8000
+        ):
+            time.sleep(generator.random() / 1000)
+            budget.settle_call(held.amount, Amount(held.amount.usd * generator.choice([0, 0.5, 1]), 0))
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(spend, range(8)))
+    assert halt.reason is Stop.USD
+    assert 0.98 < budget.spent.usd <= 1
+
+
+def test_the_bandit_follows_gain_for_cost_and_forgets():
+    cheap, dear, idle = (Arm(name, "refine") for name in ("cheap", "dear", "idle"))
+    bandit, generator = Bandit(), random.Random(0)
+
+    def play(results):
+        chosen = Counter()
+        for _ in range(400):
+            arm = bandit.choose(dict.fromkeys(results, 1.0), generator)
+            gain, cost = results[arm]
+            bandit.learn(
+                Outcome(attempt=0, member=arm.member, move=arm.move, ending="", gain=gain, cost=cost)
+            )
+            chosen[arm] += 1
+        return chosen
+
+    first = play({cheap: (0.01, 1), dear: (0.01, 10), idle: (0, 1)})
+    assert first[cheap] > 2 * max(first[dear], first[idle]) and min(first.values()) > 5
+    later = play({cheap: (0, 1), dear: (0, 10), idle: (0.01, 1)})
+    assert later[idle] > 2 * later[cheap]
+
+
+def test_a_member_that_keeps_failing_is_paused_and_only_a_long_outage_retires_it():
+    now, halt, told = [0.0], Halt(), []
+    members = [(ModelMember(model="m"), {}), (TunerMember(), {})]
+    roster = Roster(members, halt, lambda kind, text: told.append(kind), lambda: now[0])
+    entry, failure = roster.enrolled["m"], Failure(kind="transient", message="overloaded")
+    roster.answered(entry)
+    waits = []
+    while roster.failed(entry, failure):
+        roster.failed(entry, failure)  # Another agent's call, which failed in the same moment.
+        waits.append(entry.not_before - now[0])
+        assert roster.is_paused(entry) == (len(waits) >= 6)
+        now[0] = entry.not_before
+    assert waits[:4] == [0.5, 1, 2, 4] and max(waits) == 600
+    assert now[0] > 7200 and told[-1] == "retire"
+    assert (halt.reason, halt.detail) == (Stop.MODELS, "m: overloaded")

@@ -1,0 +1,68 @@
+import csv
+
+import pytest
+from row_sums import RACY, TREE
+from shoal_command import CASES
+
+from shoal.contracts import load_contract
+from shoal.orchestrator.gate import local_gate
+
+EXPECTED = list(csv.DictReader((CASES / "expected.tsv").read_text().splitlines(), delimiter="\t"))
+
+
+def kinds(evaluation):
+    return {finding.kind for finding in evaluation.findings if finding.severity == "error"}
+
+
+@pytest.mark.parametrize("folder", sorted({row["candidate"].split("/")[0] for row in EXPECTED}))
+def test_the_cases_get_their_known_verdicts(folder):
+    with local_gate(load_contract(str(CASES / folder / "contract.yaml"))) as gate:
+        for row in (row for row in EXPECTED if row["candidate"].startswith(f"{folder}/")):
+            evaluation = gate.check(gate.build((CASES / row["candidate"]).read_text()))
+            if row["expect"] == "accept":
+                assert evaluation.verdict in ("clean", "review"), (row, evaluation.findings)
+            else:
+                assert kinds(evaluation) & set(row["expect"].split("|")), (row, evaluation.findings)
+
+
+def test_right_on_the_probes_and_wrong_on_a_scored_row_is_rejected(gate):
+    built = gate.build(TREE.replace("i < n;", "i < min(n, 2048);"))
+    assert gate.check(built).verdict == "clean"
+    evaluation = gate.bench(built)
+    assert (kinds(evaluation), evaluation.measurement) == ({"mismatch"}, None)
+
+
+def test_a_racy_kernel_launched_only_at_a_scored_shape_is_rejected(gate):
+    racy = RACY.partition("def run")[0].replace("kernels =", "racy =")
+    source = racy + TREE.replace("kernels.row_sum[", "(racy if n > 2048 else kernels).row_sum[")
+    for judge in (gate.check, gate.bench):
+        evaluation = judge(gate.build(source))
+        assert (kinds(evaluation), evaluation.stage) == ({"race"}, "analysis")
+        assert "M=64 N=4096" in evaluation.findings[0].message
+
+
+def test_a_barrier_skipped_only_at_a_scored_shape_is_rejected(gate):
+    source = TREE.replace("sum;\n  __syncthreads();", "sum;\n  if (n < 2048) __syncthreads();")
+    assert kinds(gate.bench(gate.build(source))) == {"race"}
+
+
+def test_a_finding_quotes_the_authors_line(gate):
+    source = (CASES / "row_sum/tirx_no_barrier.py").read_text()
+    finding = gate.check(gate.build(source)).findings[0]
+    assert finding.source == source.splitlines()[finding.line - 1].strip()
+    assert "part[t]" in finding.source
+
+
+@pytest.mark.parametrize("returned", ["out.view(-1, 1)", "out.view(torch.int32)", "(out, out)", "None"])
+def test_outputs_of_the_wrong_form_are_a_mismatch(gate, returned):
+    assert kinds(gate.check(gate.build(TREE.replace("return out", f"return {returned}")))) == {"mismatch"}
+
+
+def test_a_passing_kernel_says_how_far_each_row_was_covered(gate):
+    evaluation = gate.bench(gate.build(TREE))
+    (row,) = evaluation.measurement.rows
+    assert (evaluation.analyzed, row.checked, evaluation.measurement.cell.timing) == (
+        ("full",),
+        "full",
+        "estimated",
+    )
