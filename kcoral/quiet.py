@@ -16,6 +16,10 @@ from pathlib import Path
 _this_thread = threading.local()
 
 
+def meeting_place() -> Path:
+    return Path(tempfile.gettempdir())
+
+
 @contextmanager
 def working(folder: Path | None = None, patience_s: float = 60) -> Iterator[None]:
     """Hold this round heavy work. It nests. Never hold it while waiting for a job."""
@@ -32,7 +36,7 @@ def working(folder: Path | None = None, patience_s: float = 60) -> Iterator[None
 
 @contextmanager
 def silence(
-    folder: Path | None = None, patience_s: float = 20, check: Callable[[], None] = lambda: None
+    folder: Path | None = None, patience_s: float = 10, check: Callable[[], None] = lambda: None
 ) -> Iterator[bool]:
     """Says whether the others did stop. `check` is called while waiting, and may raise."""
     gives_up = time.monotonic() + patience_s
@@ -63,7 +67,7 @@ def _locked(
     pause_s: float,
     check: Callable[[], None] = lambda: None,
 ) -> Iterator[bool]:
-    path = (folder or Path(tempfile.gettempdir())) / f"shoal-{os.getuid()}-{name}.lock"
+    path = (folder or meeting_place()) / f"shoal-{os.getuid()}-{name}.lock"
     try:
         file = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
     except OSError:

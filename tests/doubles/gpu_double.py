@@ -301,9 +301,10 @@ class Driver:
 
 def warm_up():
     """Called in the warm parent of a device's workers, when this module is preloaded."""
-    import shoal.analysis  # noqa: F401
+    from shoal import analysis
     from shoal.kcoral.cuda import worker
 
+    analysis.warm_up()
     driver = Driver().install(setattr)
     worker.allocate = driver.allocate
     with driver.cupti.watching_torch():  # The first use of a dispatch mode imports for seconds.

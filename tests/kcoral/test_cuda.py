@@ -11,6 +11,7 @@ from device_jobs import built_job, contract_of, cuda_doubling, kinds
 from gpu_double import A100, H100, LAUNCH_NS, Driver
 from nvml_double import Nvml
 
+from shoal import analysis
 from shoal.kcoral.connect import default_device
 from shoal.kcoral.cuda.cards import card_at
 from shoal.kcoral.cuda.device import CudaDevice
@@ -27,6 +28,7 @@ def machine():
         patch.setattr(pairs, "ROW_S", 0)
         patch.setattr(pairs, "SETTLE_S", 0)
         driver, nvml = Driver().install(patch.setattr), Nvml([A100, H100]).install(patch.setattr)
+        analysis.warm_up()  # Fills the cache of compiled loops, which the sandbox can only read.
         doubles = Path(gpu_double.__file__).parent
         device = CudaDevice(0, allow_unsandboxed=True, preload=["gpu_double"], import_path=[doubles])
         with closing(Queue([device], pause_s=0)) as queue:

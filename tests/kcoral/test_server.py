@@ -1,3 +1,4 @@
+import os
 import socket
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 from device_jobs import SPIN, contract_of, doubling_job, kinds
 from serving import server
 
+from shoal.kcoral import quiet
 from shoal.kcoral.api import MAX_BODY_BYTES
 from shoal.kcoral.client import Client
 from shoal.kcoral.connect import connect
@@ -46,7 +48,10 @@ def http(url):
 
 @contextmanager
 def server_process(port=0):
-    with subprocess.Popen([sys.executable, "-P", "-c", SERVE, str(port)], stdout=subprocess.PIPE) as process:
+    env = {**os.environ, "TMPDIR": str(quiet.meeting_place())}
+    with subprocess.Popen(
+        [sys.executable, "-P", "-c", SERVE, str(port)], env=env, stdout=subprocess.PIPE
+    ) as process:
         try:
             yield process, process.stdout.readline().decode().strip()
         finally:

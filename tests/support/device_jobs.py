@@ -26,7 +26,8 @@ DOUBLING = {
 _LOOP = """
 define void @kernel(ptr %x, ptr %out, i64 %n, i64 %stride) {{
 entry:
-  %memory = alloca [262144 x i32], align 64
+  %depths = alloca [262144 x i32], align 64
+  %memory = getelementptr i64, ptr %depths, i64 %stride
   {before}
   br label %loop
 loop:
