@@ -19,6 +19,7 @@ _LIBRARY_EFFICIENCY = 0.75  # Of the peak, for a library's arithmetic.
 _LIBRARY_LATENCY_US = 0.6  # Of one CTA of a library's kernel.
 _CTA_START_CYCLES = 60  # For an SM to start one more CTA.
 _ATOMIC_CYCLES = 2  # At one address of the L2 cache.
+_ATOMIC_LANES = 4  # Atomics at distinct addresses, for each SM and cycle.
 # Bounds combine as a norm of this order: near the largest, but lowering any of the others still helps.
 _OVERLAP = 3
 
@@ -120,9 +121,7 @@ def _launch(step: Launch, c: Counters, resources: Resources, card: Target) -> St
         resource: total * on_busiest / c.ctas for resource, total in _sm_cycles(c, resources, card).items()
     }
     cycles["latency"] = math.ceil(on_busiest / resident) * c.cta_cycles + on_busiest * _CTA_START_CYCLES
-    cycles["atomics"] = (
-        _ATOMIC_CYCLES * c.global_atomics / min(max(c.distinct_sectors_written, 1), 8 * card.sm_count)
-    )
+    cycles["atomics"] = _ATOMIC_CYCLES * c.serial_atomics + c.global_atomics / (_ATOMIC_LANES * card.sm_count)
     bounds = {resource: count / card.clock_mhz for resource, count in cycles.items()}
     distinct = (c.distinct_sectors_read + c.distinct_sectors_written) * _SECTOR_BYTES
     memory_us = distinct / (card.memory_gb_per_s * 1e3)

@@ -44,6 +44,7 @@ class Counters(Record):
     bank_conflicts: int
     barriers: int
     global_atomics: int
+    serial_atomics: int  # The most at one address.
     shared_atomics: int
     tensor_flops: int
     tensor_fp16_flops: int  # The fp16 FLOPs that would take as long.

@@ -85,7 +85,8 @@ def report_notes(wave: "Wave", op: Op, places: "Places", notes: np.ndarray, unio
         wave.fail("policy", op, *first(access.REFUSED), "That memory may only be read.")
     if union & r.UNKNOWN:
         wave.guessing[places.lanes[notes & r.UNKNOWN != 0] // wave.shape.cta_lanes] = True
-    if union & access.UNWRITTEN:
+    # Compilers pass structures whole, padding and all.
+    if union & access.UNWRITTEN and not op.opcode.startswith("ld.param"):
         lane, problem = first(access.UNWRITTEN)
         if wave.guessing[lane // wave.shape.cta_lanes] and (op.addressed_by_data or places.is_global):
             return

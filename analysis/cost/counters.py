@@ -52,6 +52,7 @@ def counters_of(index: int, step: Launch, launch: LaunchState, target: Target, t
         bank_conflicts=round((memory[:, t.WAVEFRONTS] - memory[:, t.IDEAL_WAVEFRONTS]).sum()),
         barriers=round(tally.barriers * scale),
         global_atomics=round(tally.global_atomics * scale),
+        serial_atomics=tally.most_atomics_at_one_place(scale),
         shared_atomics=round(tally.shared_atomics * scale),
         tensor_flops=round(tally.tensor_flops * scale),
         tensor_fp16_flops=round(tally.tensor_fp16_flops * scale),

@@ -87,6 +87,7 @@ class Tally:
         self.thread_instructions = self.barriers = self.global_atomics = self.shared_atomics = 0
         self.tensor_flops = 0
         self.tensor_fp16_flops = 0.0  # Weighted by how long each type takes, beside fp16.
+        self._hot: dict[int, tuple[int, set[int]]] = {}
         self.step_work = self.lane_work = 0
         self._marks = np.zeros(space.pages << 3, np.uint8)
         self._ages = np.zeros((space.pages << 3) + 1, np.int32)
@@ -103,6 +104,15 @@ class Tally:
 
     def count_bulk_shared(self, pc: int, nbytes: int) -> None:
         self.memory[pc, WAVEFRONTS : IDEAL_WAVEFRONTS + 1] += nbytes // 128
+
+    def count_atomics(self, count: int, hottest_place: int, hits: int, ctas: list[int]) -> None:
+        self.global_atomics += count
+        before, users = self._hot.get(hottest_place, (0, set()))
+        self._hot[hottest_place] = before + hits, users if len(users) > 1 else users | set(ctas)
+
+    def most_atomics_at_one_place(self, scale: float) -> int:
+        """Only a place that several CTAs of a sample share gets more from the rest of the grid."""
+        return round(max((hits * scale ** (len(ctas) > 1) for hits, ctas in self._hot.values()), default=0))
 
     def count_tensor(self, flops: int, bits: int) -> None:
         self.tensor_flops += flops

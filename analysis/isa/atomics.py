@@ -81,7 +81,12 @@ def modify(wave: Wave, op: Op, places: Places, update: Update, operands: list[Ar
     if places.is_shared:
         wave.launch.tally.shared_atomics += len(order)
     else:
-        wave.launch.tally.global_atomics += len(order)
+        hottest = order[starts[counts.argmax()] :][: counts.max()]
+        ctas = (
+            places.lanes[hottest[[0, -1]]] // wave.shape.cta_lanes
+            + wave.first_serial * wave.shape.cluster_ctas
+        )
+        wave.launch.tally.count_atomics(len(order), int(places.at[hottest[0]]), len(hottest), ctas.tolist())
         wave.launch.reduced.update(np.unique(places.at[order[starts]] >> r.REGION_SHIFT).tolist())
     return found
 

@@ -40,8 +40,8 @@ class Tokens:
 
     def __init__(self, text: str) -> None:
         text = text.rstrip("\0")
-        if "\0" in text:
-            raise Unsupported("the text holds a NUL character")
+        if re.search(r"\0|\r(?!\n)", text):
+            raise Unsupported("the text holds a NUL character, or a carriage return that ends no line")
         self._tokens: list[str] = []
         self._lines: list[int] = []
         for number, line in enumerate(_STRING_OR_COMMENT.sub(_without_comment, text).split("\n"), 1):

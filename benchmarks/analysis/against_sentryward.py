@@ -34,6 +34,12 @@ print(json.dumps(min(runs)))
 _VERDICTS = ("race_free", "potential_race", "not_wellsynced", "invalid_lifecycle")
 
 
+def _scalar(data: bytes) -> dict[str, object]:
+    if data == bytes(8):  # Triton's trailing null pointers.
+        return {"type": "pointer", "value": None}
+    return {"type": f"u{8 * len(data)}", "value": int.from_bytes(data, "little")}
+
+
 def described(launch: Launch) -> dict[str, object]:
     numbered = list(enumerate(launch.args))
     return {
@@ -50,9 +56,7 @@ def described(launch: Launch) -> dict[str, object]:
             if isinstance(arg, Pointer)
         ],
         "arguments": [
-            {"parameter": i, "type": f"u{8 * len(arg.data)}", "value": int.from_bytes(arg.data, "little")}
-            for i, arg in numbered
-            if isinstance(arg, Scalar)
+            {"parameter": i, **_scalar(arg.data)} for i, arg in numbered if isinstance(arg, Scalar)
         ],
     }
 

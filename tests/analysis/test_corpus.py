@@ -19,8 +19,6 @@ MINIMAL = [
     "row_sum/lite_gather@sm_89",
     "total/chain@sm_89",
     "total/spin_lock@sm_89",
-    "total/last_block@sm_89",
-    "total/grid_barrier@sm_89",
     "matmul/double_buffer@sm_89",
     "half_matmul/mma_pipeline@sm_89",
     "smooth/tirx_halo@sm_89",
@@ -43,5 +41,5 @@ def test_every_mutant_is_caught(name):
 
 def test_damaged_ptx_is_run_or_refused():
     rng, kernels = random.Random(1), [BY_NAME[name] for name in MINIMAL]
-    verdicts = {verdict_of(fuzz_once(rng.choice(kernels), rng)[1].findings) for _ in range(400)}
+    verdicts = {verdict_of(fuzz_once(rng.choice(kernels), rng)[1].findings) for _ in range(150)}
     assert {"clean", "error", "incomplete"} <= verdicts

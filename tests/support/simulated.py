@@ -60,3 +60,38 @@ def run_cuda(source, args, *, target="sm_90a", options=None, **launch):
 
 def kinds(report, severity="error"):
     return {finding.kind for finding in report.findings if finding.severity == severity}
+
+
+_PRELUDE = r"""
+__device__ unsigned at(const void* p) { return __cvta_generic_to_shared(p); }
+__device__ void init(void* b, int n) { asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(at(b)), "r"(n)); }
+__device__ void arrive(void* b) { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(at(b)) : "memory"); }
+__device__ bool test(void* b, int parity) {
+  unsigned done;
+  asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+               : "=r"(done) : "r"(at(b)), "r"(parity) : "memory");
+  return done;
+}
+__device__ void wait(void* b, int parity) { while (!test(b, parity)) {} }
+#define PTX(...) asm volatile(__VA_ARGS__ : "memory")
+extern "C" __global__ void k(const float* x, float* out, int* flag) {
+  __shared__ alignas(1024) float s[BYTES / 4];
+  __shared__ long long bar[2];
+  int t = threadIdx.x;
+"""
+
+
+def statements(body, block=64, shared=256, **launch):
+    """Analyzes a kernel's body. It has the input `x`, zeros in `out` and `flag`, `s` and `bar` in shared
+    memory, and its index `t`."""
+    args = [np.arange(1, 257, dtype="f4"), Out(256, zeroed=True), Out(4, "int32", zeroed=True)]
+    return run_cuda(_PRELUDE.replace("BYTES", str(shared)) + body + "\n}", args, block=block, **launch)
+
+
+def check_twins(body, good, broken, kind, **launch):
+    """The body passes with `good` in place of each `$`, and gives an error of that kind with `broken`."""
+    passing, failing = (statements(body.replace("$", text), **launch) for text in (good, broken))
+    assert [str(finding) for finding in passing.findings] == []
+    assert kinds(failing) & ({kind} if isinstance(kind, str) else set(kind)), [
+        str(finding) for finding in failing.findings
+    ]
