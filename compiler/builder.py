@@ -20,7 +20,7 @@ from .policy import check_plan
 from .refusal import Refusal, shortened
 
 MAX_SOURCE_BYTES = 4 << 20
-BUILD_LIMITS = Limits(seconds=180)
+BUILD_LIMITS = Limits(seconds=180, reply_bytes=256 << 20)
 
 _WORKER = f"{__package__}.tracing.worker"
 

@@ -1,6 +1,7 @@
 """Judges a Plan from outside the sandbox: is it for this job, is it allowed, and could it launch?"""
 
 import re
+import time
 from collections.abc import Iterator, Sequence
 
 from ..plan.finding import Finding
@@ -10,7 +11,7 @@ from ..plan.steps import Call, Copy, Fill, Launch, Library, Step
 from ..plan.target import TARGETS
 from ..plan.view import View, contiguous_strides
 from .allowance import can_replay, is_allowed, stem
-from .assemble import assemble
+from .assemble import TOOL_SECONDS, assemble
 from .entries import entries_of
 from .limits import argument_faults, launch_faults
 from .llvm import call_faults
@@ -29,7 +30,7 @@ def check_plan(
         *_phases(plan, signature),
         *_sizes(plan),
     ]
-    findings = findings or [*_code(plan), *_cache_hints(plan)]
+    findings = findings or list(_code(plan)) or list(_cache_hints(plan))
     return list(dict.fromkeys(findings))[:MAX_FINDINGS]
 
 
@@ -103,7 +104,11 @@ def _sizes(plan: Plan) -> Iterator[Finding]:
 
 def _code(plan: Plan) -> Iterator[Finding]:
     refused: set[int] = set()
+    deadline = time.monotonic() + TOOL_SECONDS
     for step in (*plan.prepare, *plan.steps):
+        if time.monotonic() > deadline:
+            yield Finding(kind="limit", message=f"the kernels take more than {TOOL_SECONDS} s to assemble")
+            return
         if isinstance(step, Launch | Call) and step.module not in refused:
             try:
                 yield from _launch(step, plan) if isinstance(step, Launch) else _call(step, plan)

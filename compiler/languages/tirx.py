@@ -73,6 +73,8 @@ def tirx(function: Any) -> TirxKernel:
         (function,) = function.functions.values()
     if not isinstance(function, tvm.tirx.PrimFunc):
         raise Refusal(f"tirx() takes one @T.prim_func or @txl.kernel, not a {type(function).__name__}")
+    if function.attrs.get("s_tir"):
+        raise Refusal("this is schedulable TIR; write TIRx, without s_tir=True, blocks or thread bindings")
     return TirxKernel(function)
 
 

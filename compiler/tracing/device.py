@@ -92,6 +92,7 @@ def impersonate() -> None:
     }
     for name, answer in answers.items():
         setattr(torch.cuda, name, answer)
+    torch._C._set_cudnn_enabled(False)  # Or recurrent modules would ask cuDNN how to lay out their weights.
     methods = {name: _reader(name) for name in ("tolist", "numpy", "__array__")}
     for name, method in {**methods, "data_ptr": _data_ptr, "record_stream": lambda *_: None}.items():
         setattr(FakeTensor, name, method)

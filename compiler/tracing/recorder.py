@@ -20,11 +20,12 @@ _ALLOCATIONS = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_e
 _FILLED = {"zeros": 0, "zeros_like": 0, "new_zeros": 0, "zero": 0, "ones": 1, "ones_like": 1, "new_ones": 1,
            "full": None, "full_like": None, "new_full": None, "fill": None, "scalar_tensor": None}
 _METADATA = {"_unsafe_view", "is_same_size", "sym_size", "sym_stride", "sym_numel", "sym_storage_offset",
-             "is_contiguous", "is_pinned", "record_stream", "_assert_tensor_metadata", "device", "layout"}
+             "is_contiguous", "is_pinned", "record_stream", "_assert_tensor_metadata"}
 # These choose a backend by device. Kept whole, the same step replays on a GPU and in the simulator.
 _KEPT_WHOLE = {"scaled_dot_product_attention", "batch_norm", "instance_norm", "rms_norm", "lstm", "gru",
                "rnn_tanh", "rnn_relu", "lstm_cell", "gru_cell", "grid_sampler", "ctc_loss", "cdist"}
 # fmt: on
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 def data_refusal(how: str) -> Refusal:
@@ -35,12 +36,22 @@ def data_refusal(how: str) -> Refusal:
     )
 
 
+def _any_fake(tensors: list[torch.Tensor]) -> bool:
+    return any(isinstance(tensor, FakeTensor) for tensor in tensors)
+
+
+def _on_host(op: OpOverload, args: Any, kwargs: Any) -> Any:
+    with _disable_current_modes():
+        return op(*args, **{name: value for name, value in kwargs.items() if name != "pin_memory"})
+
+
 class Recorder(TorchDispatchMode):
     """Stands above FakeTensorMode. Fake tensors are device memory; real ones are the host's own values."""
 
     def __init__(self, trace: Trace) -> None:
         super().__init__()
         self._trace = trace
+        self._backend = torch._C.DispatchKey.CUDA if trace.target.is_gpu else torch._C.DispatchKey.CPU
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         try:
@@ -50,15 +61,23 @@ class Recorder(TorchDispatchMode):
 
     def _dispatch(self, op: OpOverload, args: Any, kwargs: Any) -> Any:
         name = stem(str(op))
-        if name in _METADATA or op.namespace == "profiler":
-            return op(*args, **kwargs)
         tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+        if name == "pin_memory":
+            return args[0]
+        if name in _METADATA or op.namespace in ("profiler", "prim"):
+            return op(*args, **kwargs) if _any_fake(tensors) else _on_host(op, args, kwargs)
         if self._decomposes(op):
             with self:
-                return op.decompose(*args, **kwargs)
+                return op._op_dk(_COMPOSITE, *args, **kwargs)
+        if op.namespace not in ("aten", "prims"):
+            with self:  # The candidate's own torch.library operator, whose body does the launching.
+                return op.redispatch(torch._C.DispatchKeySet(self._backend), *args, **kwargs)
         if not self._reaches_device(name, tensors, kwargs):
-            with _disable_current_modes():
-                return op(*args, **kwargs)
+            return _on_host(op, args, kwargs)
+        return self._on_device(op, tensors, args, kwargs)
+
+    def _on_device(self, op: OpOverload, tensors: list[torch.Tensor], args: Any, kwargs: Any) -> Any:
+        name = stem(str(op))
         if name in ("set", "resize", "resize_as"):
             raise Refusal(f"{op} changes a tensor's storage; allocate a new tensor instead", kind="policy")
         if name in _ALLOCATIONS or op.is_view or torch.Tag.inplace_view in op.tags:
@@ -77,20 +96,19 @@ class Recorder(TorchDispatchMode):
 
     def _decomposes(self, op: OpOverload) -> bool:
         """A composite is opened up, unless the contract allows it under its own name."""
-        if not op._can_decompose() or stem(str(op)) in _KEPT_WHOLE:
-            return False
-        if not torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "CompositeImplicitAutograd"):
+        is_composite = torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE)
+        if not is_composite or stem(str(op)) in _KEPT_WHOLE:
             return False
         return op.is_view or not is_named(str(op), self._trace.library_ops)
 
     def _reaches_device(self, name: str, tensors: list[torch.Tensor], kwargs: Any) -> bool:
         if self._leaves_device(kwargs) and (name in _ALLOCATIONS or name in _FILLED):
             return False
-        if any(isinstance(tensor, FakeTensor) for tensor in tensors):
+        if _any_fake(tensors):
             return True
         if self._trace.target.is_gpu:
             return kwargs.get("device") is not None and torch.device(kwargs["device"]).type == "cuda"
-        return name in _ALLOCATIONS or name in _FILLED
+        return name in _ALLOCATIONS or (name in _FILLED and name not in ("fill", "zero"))
 
     def _leaves_device(self, kwargs: Any) -> bool:
         device = kwargs.get("device")
@@ -142,8 +160,7 @@ class Recorder(TorchDispatchMode):
         host_args, host_kwargs = tree_map_only(torch.Tensor, self._trace.known, (args, kwargs))
         if "device" in host_kwargs:
             host_kwargs["device"] = torch.device("cpu")
-        with _disable_current_modes():
-            result = op(*host_args, **host_kwargs)
+        result = _on_host(op, host_args, host_kwargs)
         if op._schema.is_mutable:
             return kwargs.get("out", args[0])
         if self._leaves_device(kwargs):

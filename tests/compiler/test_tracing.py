@@ -150,3 +150,23 @@ def test_a_ruled_out_combination_compiles_nothing():
 def test_computed_knobs_are_reported():
     built = build("\nA = knob('A', [2**i for i in range(3)])\ndef run(x): return x")
     assert [(knob.name, knob.values) for knob in built.knobs] == [("A", (1, 2, 4))]
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        "torch.library.custom_op('mine::launch', launch, mutates_args=())",
+        "type('F', (torch.autograd.Function,), {'forward': staticmethod(lambda _, x: launch(x))}).apply",
+        "torch.no_grad()(launch)",
+    ],
+)
+def test_the_usual_wrappers_are_seen_through(wrapper):
+    plan = plan_of(f"""{TOUCH}
+    def launch(x: torch.Tensor) -> torch.Tensor:
+        out = torch.empty_like(x)
+        touch(x, out)
+        return out
+    wrapped = {wrapper}
+    def run(x): return wrapped(x)
+    """)
+    assert [step.kind for step in plan.steps] == ["launch"]
