@@ -21,6 +21,7 @@ RAISED, OUT_OF_MEMORY = 120, 121
 _PROC = ("/proc/self", "/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/proc/sys/vm")
 _NEW_USER_AND_MOUNT_NAMESPACES = 0x10000000 | 0x00020000
 _BIND = 0x1000
+_REMOUNT_READ_ONLY = _BIND | 0x20 | 0x7  # Bubblewrap's nosuid and nodev must be repeated.
 
 
 @dataclass(frozen=True)
@@ -77,8 +78,7 @@ def _detach(task: Task) -> None:
     os.dup2(task.output, 1)
     os.dup2(task.output, 2)
     linux.close_all_but(*task.descriptors)
-    os.chdir(task.folder)
-    os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = task.folder
+    _move_into(task.folder)
 
 
 def _limit(limits: Limits, gpu: bool) -> None:
@@ -95,7 +95,7 @@ def _limit(limits: Limits, gpu: bool) -> None:
 
 def _confine(rights: Rights, folder: str) -> None:
     if not landlock.version():
-        _mount_alone(folder)
+        _mount_alone(folder, rights.gpu)
     linux.drop_privileges()
     if landlock.version():
         readable = ["/proc"] if rights.gpu else _PROC
@@ -104,18 +104,19 @@ def _confine(rights: Rights, folder: str) -> None:
     seccomp.install(seccomp.for_a_call(gpu=rights.gpu))
 
 
-def _mount_alone(folder: str) -> None:
-    """Under bubblewrap with no Landlock, a mount namespace hides the scratch of other calls."""
-    maps = {"setgroups": "deny", "uid_map": f"1 {os.getuid()} 1", "gid_map": f"1 {os.getgid()} 1"}
+def _mount_alone(folder: str, gpu: bool) -> None:
+    """Under bubblewrap with no Landlock, mounts hide other calls' scratch and lock the shared folders."""
+    calls = os.path.dirname(folder)
     linux.call("unshare", _NEW_USER_AND_MOUNT_NAMESPACES)
-    for name, text in maps.items():
-        with open(f"/proc/self/{name}", "w") as file:
-            file.write(text)
-    for shared in (os.path.dirname(folder), "/dev/shm"):
-        linux.call("mount", b"tmpfs", os.fsencode(shared), b"tmpfs", 0, b"size=64m")
-    os.mkdir(folder)
-    linux.call("mount", b".", os.fsencode(folder), None, _BIND, None)
+    linux.call("mount", os.fsencode(folder), os.fsencode(calls), None, _BIND, None)
+    for shared in (b"/tmp",) if gpu else (b"/tmp", b"/dev"):
+        linux.call("mount", None, shared, None, _REMOUNT_READ_ONLY, None)
+    _move_into(calls)
+
+
+def _move_into(folder: str) -> None:
     os.chdir(folder)
+    os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = folder
 
 
 def _flush() -> None:

@@ -40,6 +40,7 @@ class Parent:
     def __init__(self, control: socket.socket, rights: child.Rights) -> None:
         self.control = control
         self.rights = rights
+        self.folder = tempfile.mkdtemp(prefix="calls-")
         self.calls: dict[int, Call] = {}  # By the descriptor of their status.
         self.resident_bytes = tree.resident_bytes(os.getpid())
         self.child_ended, wake = os.pipe2(os.O_NONBLOCK)
@@ -74,7 +75,7 @@ class Parent:
             return False
         function, framed, fields = json.loads(message)
         limits, (status, output, *passed) = Limits(**fields), descriptors
-        folder = tempfile.mkdtemp(prefix="call-")
+        folder = tempfile.mkdtemp(dir=self.folder)
         if (pid := os.fork()) == 0:
             child.serve(child.Task(function, framed, passed, output, folder, limits), self.rights)
         with contextlib.suppress(OSError):  # Whichever of the two comes first makes the group.

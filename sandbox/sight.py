@@ -45,7 +45,7 @@ def sight_of(readable: Paths, writable: Paths, hidden: Paths, *, network: bool, 
     return Sight(
         readable=_existing([*_installed(), *extra, *readable]),
         writable=[os.path.abspath(path) for path in writable],
-        hidden=_existing(map(os.path.realpath, [*(_ROOT / name for name in _ANSWERS), *hidden])),
+        hidden=_existing(Path(path).resolve() for path in [*(_ROOT / name for name in _ANSWERS), *hidden]),
         devices=_matching(_GPU_DEVICES) if gpu else [],
         network=network,
     )
