@@ -110,7 +110,7 @@ def compare(
             top = (
                 np.argsort(-share, kind="stable")[:3] if share.size < 4096 else np.argpartition(-share, 3)[:3]
             )
-            worst += [(-share[i], where.start + int(i), float(bound[i])) for i in top if share[i] > 1]
+            worst += [(-float(share[i]), where.start + int(i), float(bound[i])) for i in top if share[i] > 1]
         errors += float(np.square(error, where=error < 1e150, out=np.zeros_like(error)).sum())
     # The mean of a few elements scatters, so it is given room that shrinks with their number.
     diffuse = not wrong.any()

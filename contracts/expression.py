@@ -63,7 +63,7 @@ def evaluate(expression: Any, names: Mapping[str, Any], functions: Mapping[str, 
         raise ValueError(f"cannot work out {expression!r}: {error}") from None
 
 
-def size(expression: int | str, names: Mapping[str, Any]) -> int:
+def size(expression: float | str, names: Mapping[str, Any]) -> int:
     value = evaluate(expression, names)
     if not isinstance(value, int | float) or not 0 <= value < _LARGEST or value != int(value):
         raise ValueError(f"{expression} is {value}, which is not a whole number of 0 or more")

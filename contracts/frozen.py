@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +11,12 @@ from .document import nearest
 from .text import read_text
 
 MAX_FILES = 500
+FUNCTION = re.compile(r"(.+\.py)::?(\w+)")
 
 
 @dataclass(frozen=True)
 class Frozen:
+    root: Path
     module: str
     function: str
     files: dict[str, str]  # By their path below the import root.
@@ -28,22 +31,22 @@ def parsed(source: str, name: str) -> ast.Module:
         raise ValueError(f"{name} is nested too deeply") from None
 
 
-def freeze(path: Path, function: str) -> Frozen:
+def freeze(path: Path, function: str, import_path: Sequence[Path] = ()) -> Frozen:
     path = Path(os.path.abspath(path))
     root = _import_root(path)
     defined = names_defined(parsed(read_text(path), path.name))
     if function not in defined and "*" not in defined:
         raise ValueError(f"{path.name} does not define {function!r}; {nearest(function, defined)}")
     parts = path.relative_to(root).with_suffix("").parts
-    roots = [root, path.parent, *_repository_of(root)]
+    roots = [root, path.parent, *import_path, *_repository_of(root)]
     files = _closure([*_files_of(parts, [root]), (root, path.relative_to(root))], roots)
-    return Frozen(".".join(parts).removesuffix(".__init__"), function, files)
+    return Frozen(root, ".".join(parts).removesuffix(".__init__"), function, files)
 
 
-def imported_by(source: str, folder: Path) -> dict[str, str]:
-    """The files in `folder` that a source imports, and all that they do."""
+def imported_by(source: str, folders: Sequence[Path]) -> dict[str, str]:
+    """The files in these folders that a source imports, and all that they do."""
     wanted = _imports(parsed(source, "the reference"), ())
-    return _closure([found for parts in wanted for found in _files_of(parts, [folder])], [folder])
+    return _closure([found for parts in wanted for found in _files_of(parts, folders)], folders)
 
 
 def names_defined(module: ast.Module) -> list[str]:

@@ -15,7 +15,8 @@ from ..plan.record import Record
 from ..plan.target import target_named
 from .contract import LANGUAGES, Contract
 from .document import Document, Problem, nearest
-from .frozen import freeze, imported_by, names_defined, parsed
+from .flatten import as_candidate
+from .frozen import FUNCTION, freeze, imported_by, names_defined, parsed
 from .inputs import Input, Size, listed
 from .shapes import ShapeReader
 from .terms import Baseline, Seed
@@ -23,8 +24,8 @@ from .text import read_text
 
 CATALOG = Path(__file__).resolve().parent / "catalog"
 
-_KEYS = [*(key for key in Contract.model_fields if key not in ("given", "files", "mean")), "score"]
-_FUNCTION = re.compile(r"(.+\.py)::?(\w+)")
+_FROZEN_ONLY = ("given", "files", "mean")
+_KEYS = [*(key for key in Contract.model_fields if key not in _FROZEN_ONLY), "score", "import_path"]
 _BUILT_IN_BASELINES = {"eager": "eager", "torch": "eager", "pytorch": "eager", "reference": "eager",
                        "compile": "compile", "torch.compile": "compile", "torch_compile": "compile"}  # fmt: skip
 _MEANS = {"geometric": "geometric", "geomean": "geometric", "arithmetic": "arithmetic", "mean": "arithmetic",
@@ -84,6 +85,7 @@ class _Reader:
     def __init__(self, document: Document, folder: Path) -> None:
         self.document, self.data, self.folder = document, document.data, folder
         self.files: dict[str, str] = {}
+        self.import_path = [self._path(name) for name in listed(self.data.pop("import_path", None))]
 
     def read(self) -> None:
         for key in self.data:
@@ -131,14 +133,14 @@ class _Reader:
         return self.folder / os.path.expanduser(str(typed).strip().replace("\\", "/"))
 
     def _function(self, path: str, name: str) -> str:
-        frozen = freeze(self._path(path), name)
+        frozen = freeze(self._path(path), name, self.import_path)
         for file, text in frozen.files.items():
             if self.files.setdefault(file, text) != text:
                 raise ValueError(f"the reference and the baseline import different files named {file}")
         return frozen.module
 
     def _reference(self, typed: str, inputs: list[str]) -> str:
-        if named := _FUNCTION.fullmatch(typed.strip()):
+        if named := FUNCTION.fullmatch(typed.strip()):
             module = self._function(named[1], named[2])
             if all(part.isidentifier() for part in module.split(".")):
                 return f"from {module} import {named[2]} as run\n"
@@ -146,7 +148,9 @@ class _Reader:
         is_file = "\n" not in typed.strip() and (typed.strip().endswith(".py") or "run" not in typed)
         source = read_text(self._path(typed)) if is_file else typed
         _check_run(parsed(source, "the reference"), inputs)
-        self.files |= imported_by(source, self._path(typed).parent if is_file else self.folder)
+        self.files |= imported_by(
+            source, [self._path(typed).parent if is_file else self.folder, *self.import_path]
+        )
         return source.rstrip() + "\n"
 
     def _baseline(self, typed: Any) -> Baseline:
@@ -158,10 +162,13 @@ class _Reader:
         fields: dict[str, Any] = {"name": str(terms.get("name", named))}
         if "fallback" in terms:
             fields["fallback"] = _built_in_baseline(str(terms["fallback"]))
-        if match := _FUNCTION.fullmatch(named):
-            return Baseline(
-                kind="function", function=f"{self._function(match[1], match[2])}:{match[2]}", **fields
-            )
+        if match := FUNCTION.fullmatch(named):
+            module = self._function(match[1], match[2])
+            has_weights = any(isinstance(t, dict) and t.get("static") for t in self.data["inputs"].values())
+            # One with a fallback wraps a library, whose kernels are not the contract's to trace.
+            if "fallback" not in fields:
+                fields["source"] = as_candidate(self.files, module, match[2], ["prepare"] * has_weights)
+            return Baseline(kind="function", function=f"{module}:{match[2]}", **fields)
         if named.endswith(".py"):
             return Baseline(kind="kernel", source=read_text(self._path(named)), **fields)
         kind = _built_in_baseline(named)

@@ -113,9 +113,12 @@ class Oracle:
         }
         expected = [
             Expected(
-                name, *(arrays.get(f"{index}/{kind}/{name}") for kind in ("values", "native", "untouched"))
-            )  # pyright: ignore[reportArgumentType]
-            for name in names
+                n,
+                arrays[f"{index}/values/{n}"],
+                arrays[f"{index}/native/{n}"],
+                arrays.get(f"{index}/untouched/{n}"),
+            )
+            for n in names
         ]
 
         def measure_noise() -> Sequence[np.ndarray]:

@@ -11,7 +11,7 @@ from .trial import Trial
 if TYPE_CHECKING:
     from .oracle import Oracle
 
-SCREENED_BYTES = 16 << 20  # Rows with larger inputs are represented by the largest probe.
+SCREENED_BYTES = 8 << 20  # Rows with larger inputs are represented by the largest probe.
 
 Answer = tuple[list[np.ndarray], dict[str, np.ndarray]]
 
@@ -19,12 +19,12 @@ Answer = tuple[list[np.ndarray], dict[str, np.ndarray]]
 def screen(oracle: "Oracle", seed: int) -> list[str]:
     contract = oracle.contract
     probe = max(contract.probes, key=oracle.input_bytes)
-    row = min((row.axes for row in contract.rows), key=oracle.input_bytes)
-    reasons = list(_unsound(oracle, probe, seed))
     # Degeneracy depends on size, so it is judged at a scored one where that is affordable.
-    return reasons or _accepted_pretenders(
-        oracle, row if oracle.input_bytes(row) <= SCREENED_BYTES else probe, seed
-    )
+    affordable = [row.axes for row in contract.rows if oracle.input_bytes(row.axes) <= SCREENED_BYTES]
+    scored = max(affordable, key=oracle.input_bytes, default=probe)
+    if len(affordable) < len(contract.rows):
+        scored = max(scored, probe, key=oracle.input_bytes)
+    return list(_unsound(oracle, probe, seed)) or _accepted_pretenders(oracle, scored, seed)
 
 
 def _unsound(oracle: "Oracle", axes: Axes, seed: int) -> Iterator[str]:

@@ -24,12 +24,16 @@ REFERENCE_MODULE = "contract_reference"
 Results = dict[str, torch.Tensor]  # The outputs, then the mutable inputs, by the names that findings use.
 
 
-def load_reference(contract: Contract, folder: Path) -> types.ModuleType:
-    """Unpacks the frozen files into `folder`. Triton and inspect want sources to be files, so this is one."""
-    for name, text in {**contract.files, f"{REFERENCE_MODULE}.py": contract.reference}.items():
+def unpack_files(files: Mapping[str, str], folder: Path) -> None:
+    for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8")
     sys.path.insert(0, str(folder))
+
+
+def load_reference(contract: Contract, folder: Path) -> types.ModuleType:
+    """Triton and tracebacks read sources from files, so the reference becomes one, beside the frozen ones."""
+    unpack_files({**contract.files, f"{REFERENCE_MODULE}.py": contract.reference}, folder)
     module = sys.modules[REFERENCE_MODULE] = types.ModuleType(REFERENCE_MODULE)
     module.__file__ = str(folder / f"{REFERENCE_MODULE}.py")
     exec(compile(contract.reference, module.__file__, "exec"), module.__dict__)

@@ -18,6 +18,7 @@ from ..contract import Contract
 from ..draws import Arrays, distributions_of, draw_inputs
 from ..packing import pack, unpack
 from ..trial import changed
+from .hosting import OnTheHost
 from .jitter import Reordering
 from .outline import Outline
 from .program import REFERENCE_MODULE, Program, load_reference
@@ -34,7 +35,8 @@ def serve(request: bytes) -> bytes:
     header, arrays = unpack(request)
     contract = Contract.model_validate_json(header["contract"])
     warnings.simplefilter("ignore")
-    with tempfile.TemporaryDirectory() as folder:
+    names_gpu = any("cuda" in text for text in (contract.reference, *contract.files.values()))
+    with tempfile.TemporaryDirectory() as folder, OnTheHost() if names_gpu else contextlib.nullcontext():
         try:
             program = Program(
                 contract, contract.signature(header["axes"]), load_reference(contract, Path(folder))

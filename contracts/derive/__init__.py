@@ -1,0 +1,1 @@
+"""Writes a contract from a user's function and example calls."""

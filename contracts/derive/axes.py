@@ -1,0 +1,82 @@
+"""Names the sizes of the example calls: sizes that are equal in every call are one axis."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+from .records import Observation
+
+Series = tuple[int, ...]  # One value for each call.
+
+_LETTERS = "MNKDHBPQRSUVWXYZ"
+
+
+class AxisNames:
+    def __init__(self, seen: Observation, tensors: Sequence[str], one_longer: Iterable[str]) -> None:
+        """The inputs of `one_longer` hold offsets, so their length is a count plus one."""
+        self.series: dict[str, Series] = {}
+        self.shapes: dict[str, list[int | str]] = {}
+        self._taken = set(seen.names)
+        sizes = {
+            name: list(zip(*(call.tensors[name].shape for call in seen.calls), strict=True))
+            for name in tensors
+        }
+        self._hints = {
+            series: hint.upper()
+            for name in reversed(tensors)
+            for series, hint in zip(sizes[name], seen.axis_names.get(name, ()), strict=False)
+            if hint[0].isalpha()
+        }
+        one_longer = set(one_longer)
+        for name in sorted(tensors, key=lambda name: name in one_longer):
+            if name in one_longer:
+                self.shapes[name] = [f"{self.axis(tuple(n - 1 for n in sizes[name][0]), 'SEQUENCES')} + 1"]
+            else:
+                self.shapes[name] = [1 if set(series) == {1} else self.axis(series) for series in sizes[name]]
+
+    @property
+    def varying(self) -> list[str]:
+        return [name for name, series in self.series.items() if len(set(series)) > 1]
+
+    def named(self, series: Series) -> str | None:
+        return next((name for name, known in self.series.items() if known == series), None)
+
+    def axis(self, series: Series, hint: str = "") -> str:
+        if not (name := self.named(series)):
+            choices = itertools.chain(
+                [self._hints.get(series, hint)], _LETTERS, (f"N{i}" for i in itertools.count())
+            )
+            name = next(c for c in choices if c and c not in self.series and c not in self._taken)
+            self.series[name] = series
+        return name
+
+    def product(self, series: Series, preferred: Sequence[int | str] = ()) -> int | str | None:
+        """The series as a constant times some axes. With `preferred`, their whole product is tried first."""
+        if not any(series):
+            return 0
+        first = [name for name in preferred if name in self.series]
+        for names in itertools.chain(
+            [first] if preferred else [], self._exact(series), _subsets(self.varying)
+        ):
+            products = [math.prod(self.series[str(name)][i] for name in names) for i in range(len(series))]
+            factor = series[0] // max(products[0], 1)
+            if all(value == factor * product for value, product in zip(series, products, strict=True)):
+                return " * ".join(map(str, [*([factor] if factor > 1 else []), *names])) if names else factor
+        return None
+
+    def _exact(self, series: Series) -> Iterator[tuple[str, ...]]:
+        """Neighbouring axes of one input, such as pages and slots, whose product is the series."""
+        if name := self.named(series):
+            yield (name,)
+        for shape in self.shapes.values():
+            for a, b in itertools.pairwise(map(str, shape)):
+                if (
+                    a in self.series
+                    and b in self.series
+                    and self.series[a][0] * self.series[b][0] == series[0]
+                ):
+                    yield (a, b)
+
+
+def _subsets(names: Sequence[str]) -> Iterator[tuple[str, ...]]:
+    return (subset for count in range(4) for subset in itertools.combinations(names, count))
