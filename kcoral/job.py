@@ -25,7 +25,8 @@ class Job(Record):
 
     id: Annotated[str, Field(pattern=JOB_ID)] = Field(default_factory=lambda: secrets.token_hex(16))
     client: Annotated[str, Field(max_length=200)] = ""  # Device time is shared evenly between clients.
-    kind: Literal["bench", "profile"] = "bench"
+    # `check` compares outputs and times nothing. `duel` times against `baseline_plans`, a rival's Plans.
+    kind: Literal["bench", "check", "duel", "profile"] = "bench"
     contract: Contract
     plans: tuple[Plan, ...]  # One a row, in the contract's order.
     extra_plans: Annotated[tuple[Plan, ...], Field(max_length=MAX_EXTRA_PLANS)] = ()  # Checked, not timed.
@@ -43,12 +44,18 @@ class Job(Record):
             raise ValueError("a job has one Plan for each row of its contract, in order")
         if self.baseline_plans and [p.axes for p in self.baseline_plans] != [p.axes for p in self.plans]:
             raise ValueError("a baseline has one Plan for each row of its contract, in order")
+        if self.kind == "duel" and not self.baseline_plans:
+            raise ValueError("a duel needs the rival's Plans, as `baseline_plans`")
         every = (*self.plans, *self.extra_plans, *self.baseline_plans)
         if any(plan.target != self.contract.target for plan in every):
             raise ValueError(f"every Plan must be built for the contract's target, {self.contract.target}")
         if self.row >= len(self.plans):
             raise ValueError(f"there is no row {self.row}: the contract has {len(self.plans)}, from 0")
         return self
+
+    @property
+    def baseline_name(self) -> str:
+        return "a rival" if self.kind == "duel" else self.contract.baseline.name
 
 
 class Result(Record):

@@ -54,7 +54,7 @@ def admit(job: Job) -> None:
         faults = check_plan(plan, contract.signature(plan.axes), languages=LANGUAGES, library_ops=used)
         if errors := [fault for fault in faults if fault.severity == "error"]:
             raise UsageError(f"the baseline of {contract.name} cannot run: {errors[0].message}")
-    if contract.baseline.kind == "kernel" and not job.baseline_plans:
+    if contract.baseline.kind == "kernel" and job.kind == "bench" and not job.baseline_plans:
         raise UsageError(f"the baseline of {contract.name} is a kernel, and the job has no Plans for it")
 
 
@@ -75,16 +75,17 @@ def at_shape(findings: Iterable[Finding], plan: Plan) -> list[Finding]:
 
 
 def scored(
-    contract: Contract, cell: Cell, rows: Sequence[RowTiming], findings: Sequence[Finding], profile: str
+    job: Job, cell: Cell, rows: Sequence[RowTiming], findings: Sequence[Finding], profile: str
 ) -> Result:
     """The score rises with each row's speedup, so the rows' bounds give bounds for it."""
+    contract, speedups = job.contract, [row.speedup for row in rows]
     bounds = [row.interval for row in rows if row.interval]
     lows, highs = [low for low, _ in bounds], [high for _, high in bounds]
     measurement = Measurement(
         cell=cell,
         rows=tuple(rows),
-        speedup=contract.score([row.speedup for row in rows]),
+        speedup=contract.score(speedups),
         interval=(contract.score(lows), contract.score(highs)) if bounds else None,
     )
-    findings = [*distinct(findings), *contract.shortfalls([row.speedup for row in rows])]
-    return Result(findings=tuple(findings), measurement=measurement, profile=profile)
+    shortfalls = () if job.kind == "duel" else contract.shortfalls(speedups)
+    return Result(findings=(*distinct(findings), *shortfalls), measurement=measurement, profile=profile)

@@ -83,12 +83,14 @@ class Simulation:
         checked = [self._check(plan) for plan in self.job.plans]
         for plan in self.job.extra_plans:
             self._check(plan)
+        if self.job.kind == "check":
+            return Result(findings=distinct(self.findings))
         rows, readings = [], []
         for row, (coverage, on_secrets) in enumerate(checked):
             report, guess = self._price(self.job.plans[row], on_secrets)
             rows.append(self._timing(row, coverage, guess))
             readings.append(reading_of(self.job.plans[row], report, guess, self.job.source))
-        return scored(self.job.contract, self._cell(), rows, self.findings, "\n".join(readings))
+        return scored(self.job, self._cell(), rows, self.findings, "\n".join(readings))
 
     def profile(self) -> Result:
         plan = self.job.plans[self.job.row]
@@ -150,6 +152,7 @@ class Simulation:
 
     def _cell(self) -> Cell:
         contract = self.job.contract
+        name = self.job.baseline_name
         priced_as_named = self.job.baseline_plans or contract.baseline.kind == "eager"
         return Cell(
             device="sim",
@@ -157,9 +160,7 @@ class Simulation:
             target=contract.target,
             timing="estimated",
             method=METHOD,
-            baseline=contract.baseline.name
-            if priced_as_named
-            else f"eager, in place of {contract.baseline.name}",
+            baseline=name if priced_as_named else f"eager, in place of {name}",
             precision=contract.precision,
         )
 

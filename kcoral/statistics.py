@@ -39,6 +39,17 @@ def comparable(one: Measurement, other: Measurement) -> bool:
     return one.cell.kind == other.cell.kind and [r.axes for r in one.rows] == [r.axes for r in other.rows]
 
 
+def wins(duel: Measurement) -> bool:
+    """Whether a `duel` job confirms the candidate as faster than its rival.
+
+    It sees smaller gains than `confirmed_faster`: two kernels for one job suffer alike from a noisy host,
+    and a kernel and its baseline do not.
+    """
+    if duel.interval is None:
+        return math.log(duel.speedup) > MIN_ESTIMATED_GAIN
+    return duel.interval[0] > 1 and math.log(duel.speedup) > MIN_MEASURED_GAIN
+
+
 def confirmed_faster(challenger: Measurement, champion: Measurement) -> bool:
     """Whether the gain is more than noise. Give it fresh measurements: the best of many is a lucky one."""
     if not comparable(challenger, champion):

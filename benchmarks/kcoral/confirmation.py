@@ -1,48 +1,39 @@
 """How often the `cpu` device confirms a kernel as faster than itself, and one with a tenth less work.
 
-The kernel is one seed, called ten times over; the lighter one calls it nine times. Their jobs alternate.
-Each heavy job is compared with the heavy job before it, and each light job with the heavy job before it.
+The kernel is one seed, called ten times over; the lighter one calls it nine times.
 """
 
 import argparse
-import itertools
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 from workload import anew, rmsnorm_job
 
 from shoal.kcoral.connect import connect
 from shoal.kcoral.job import Job
-from shoal.kcoral.statistics import confirmed_faster
+from shoal.kcoral.statistics import wins
+from shoal.plan.plan import Plan
 
 
-def repeated(job: Job, times: int) -> Job:
-    return anew(job, plans=tuple(plan.model_copy(update={"steps": plan.steps * times}) for plan in job.plans))
+def repeated(job: Job, times: int) -> tuple[Plan, ...]:
+    return tuple(plan.model_copy(update={"steps": plan.steps * times}) for plan in job.plans)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=200)
-    parser.add_argument("--keep", type=Path, help="a file for every measurement, as JSON lines")
-    options = parser.parse_args()
-    job = rmsnorm_job()
+    rounds, job = parser.parse_args().rounds, rmsnorm_job({"M": 16, "N": 4096})
     with closing(connect(["cpu"])) as bench:
-        order = [10, 9] * options.rounds + [10]
-        runs = [bench.run(repeated(job, times)).measurement for times in order]
-    if options.keep:
-        options.keep.write_text("".join(f"{run.model_dump_json()}\n" for run in runs))
-    heavy, light = runs[::2], runs[1::2]
-    itself = sum(confirmed_faster(later, earlier) for earlier, later in itertools.pairwise(heavy))
-    lighter = sum(map(confirmed_faster, light, heavy))
-    speedups = np.log([run.speedup for run in heavy])
-    gain = np.median(np.log([run.speedup for run in light])) - np.median(speedups)
-    print(f"confirmed as faster than itself: {itself} of {options.rounds}")
-    print(
-        f"confirmed with a tenth less work: {lighter} of {options.rounds} (median gain {np.expm1(gain):.1%})"
-    )
-    print(f"the heavy kernel: {np.median([run.rows[0].latency_us for run in heavy]):.0f} us")
-    print(f"standard deviation of its speedup between jobs: {speedups.std():.2%}")
+        for times, name in ((10, "the same kernel"), (9, "a tenth less work")):
+            duel = {"kind": "duel", "plans": repeated(job, times), "baseline_plans": repeated(job, 10)}
+            duels = [bench.run(anew(job, **duel)).measurement for _ in range(rounds)]
+            gains, rows = np.array([one.speedup - 1 for one in duels]), [one.rows[0] for one in duels]
+            print(
+                f"{name}: confirmed {sum(map(wins, duels))} of {rounds}; gain {np.median(gains):.2%}, "
+                f"deviation {gains.std():.2%}; median {np.median([row.latency_us for row in rows]):.0f} us "
+                f"and {np.median([len(row.samples_us) for row in rows]):.0f} pairs",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -16,10 +16,13 @@ ABSENCE_SHARE = 0.02
 
 
 class CpuStand(Stand):
+    # After the other side's turn, eager PyTorch was seen to take half as long again, and a kernel a sixth.
+    cools_when_idle = True
+
     def sample(self, shifts: Mapping[str, int], checked: bool, rng: random.Random) -> Sample:
         placed, poison = place(self.plan, self.runner.arena, rng), rng.choice(POISONS)
         self._stage(placed, poison, shifts)
-        self.ask(Replay(plan=self.index, offsets=placed.offsets))  # The worker runs `prepare`, and waits.
+        self.ask(Replay(plan=self.index, start=placed.start, offsets=placed.offsets))  # Runs `prepare`.
         before_ns = self.runner.processor_ns()
         self._write(placed, [name for name in self.plan.inputs if name not in self.static], shifts)
         evict_l2()

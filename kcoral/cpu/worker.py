@@ -35,7 +35,8 @@ class Worker:
 
     def replay(self, order: Replay) -> None:
         self._bound = self._script.bind(
-            order.plan, Memory.within(self._arena, self._script.plans[order.plan], order.offsets)
+            order.plan,
+            Memory.within(self._arena[order.start :], self._script.plans[order.plan], order.offsets),
         )
         perform(self._bound.prepare)
         gc.disable()

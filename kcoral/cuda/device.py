@@ -59,7 +59,7 @@ class CudaDevice(MeasuringDevice):
         return f"is a {self.card.name} ({self.card.arch}), and cannot run Plans for {target}"
 
     def run(self, job: Job, compiled: Stand, watch: Watch) -> Result:
-        if job.kind == "bench":
+        if job.kind != "profile":
             return super().run(job, compiled, watch)
         if missing := self._profiler.missing(job.tool):
             timed = super().run(job, compiled, watch)

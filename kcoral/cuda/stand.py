@@ -29,6 +29,7 @@ class CudaStand(Stand):
             placed.write(self.inputs)
         return Replay(
             plan=self.index,
+            start=placed.start,
             offsets=placed.offsets,
             span_bytes=len(placed.memory),
             static=self.static,

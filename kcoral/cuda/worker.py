@@ -9,6 +9,7 @@ import torch
 
 from ...plan.plan import Plan
 from ...plan.steps import Launch
+from ...plan.view import View
 from ..timing.arena import mapped
 from ..timing.orders import Load, Open, Order, Part, Replay, Reply, framed, orders_from
 from ..timing.script import Action, Memory, Script, perform
@@ -36,15 +37,16 @@ class Replayer:
     def stage(self, order: Replay) -> list[Action]:
         """Leaves the arena as a first call would find it, and returns the timed steps."""
         plan = self.script.plans[order.plan]
-        memory = Memory.within(self._arena, plan, order.offsets)
+        span = self._arena[_span(order)]
+        memory = Memory.within(span, plan, order.offsets)
         if order.new_inputs:
-            sent = Memory.within(self._host, plan, order.offsets)
+            sent = Memory.within(self._host[_span(order)], plan, order.offsets)
             self._inputs = {
                 name: sent.bits(view).to(self._arena.device, copy=True) for name, view in plan.inputs.items()
             }
         bound = self.script.bind(order.plan, memory)
-        self._arena[: order.span_bytes].fill_(order.poison)
-        self._write_constants(plan, order.offsets)
+        span.fill_(order.poison)
+        _write_constants(plan, memory)
         self._write(order.static, plan, memory, order)
         self._modules.reset()
         perform(bound.prepare)
@@ -52,7 +54,7 @@ class Replayer:
         return bound.steps
 
     def read_back(self, order: Replay) -> None:
-        self._host[: order.span_bytes].copy_(self._arena[: order.span_bytes])
+        self._host[_span(order)].copy_(self._arena[_span(order)])
 
     def _write(self, names: Sequence[str], plan: Plan, memory: Memory, order: Replay) -> None:
         for name in names:
@@ -61,12 +63,16 @@ class Replayer:
             once = tuple(slice(None if stride else 1) for stride in target.stride())  # Broadcast axes.
             target[once].copy_(values[once])
 
-    def _write_constants(self, plan: Plan, offsets: Sequence[int]) -> None:
-        for at, buffer in zip(offsets, plan.buffers, strict=True):
-            if buffer.data:
-                self._arena[at : at + buffer.nbytes].copy_(
-                    torch.frombuffer(bytearray(buffer.data), dtype=torch.uint8)
-                )
+
+def _span(order: Replay) -> slice:
+    return slice(order.start, order.start + order.span_bytes)
+
+
+def _write_constants(plan: Plan, memory: Memory) -> None:
+    for index, buffer in enumerate(plan.buffers):
+        if buffer.data:
+            whole = View(buffer=index, dtype="uint8", shape=(buffer.nbytes,), strides=(1,))
+            memory.tensor(whole).copy_(torch.frombuffer(bytearray(buffer.data), dtype=torch.uint8))
 
 
 class Worker:

@@ -17,13 +17,19 @@ from ...plan.view import Buffer, View, contiguous_strides
 ALIGNMENT = 512  # What PyTorch's CUDA allocator promises.
 GUARD_BYTES = 4096
 DRIFT_BYTES = 64 << 10
+# Caches are indexed by physical address, so a replay that kept to the same pages would keep its luck.
+ROAMING_BYTES = 8 << 20
 # NaN or huge as any float. There are several because an integer output may rightly hold one of them.
 POISONS = (0xFF, 0x7F, 0xFE)
 
 
 def bytes_for(plans: Iterable[Plan]) -> int:
     slack = GUARD_BYTES + DRIFT_BYTES + ALIGNMENT
-    return max(sum(buffer.nbytes + slack for buffer in plan.buffers) for plan in plans) + GUARD_BYTES
+    return (
+        max(sum(buffer.nbytes + slack for buffer in plan.buffers) for plan in plans)
+        + GUARD_BYTES
+        + ROAMING_BYTES
+    )
 
 
 def mapped(file: int, *, populate: bool = False) -> np.ndarray:
@@ -35,7 +41,8 @@ def mapped(file: int, *, populate: bool = False) -> np.ndarray:
 class Placed:
     plan: Plan
     offsets: tuple[int, ...]
-    memory: np.ndarray  # The arena, as far as the last guard.
+    memory: np.ndarray  # From the first guard to the last. Offsets count from its start.
+    start: int = 0  # In the arena.
 
     def buffer(self, index: int) -> np.ndarray:
         return self.memory[self.offsets[index] : self.offsets[index] + self.plan.buffers[index].nbytes]
@@ -85,7 +92,8 @@ def place(plan: Plan, arena: np.ndarray, rng: random.Random) -> Placed:
         start = end + GUARD_BYTES + rng.randrange(DRIFT_BYTES)
         offsets.append(start + -start % ALIGNMENT)
         end = offsets[-1] + buffer.nbytes
-    return Placed(plan, tuple(offsets), arena[: end + GUARD_BYTES])
+    base = rng.randrange(0, ROAMING_BYTES, mmap.PAGESIZE)
+    return Placed(plan, tuple(offsets), arena[base : base + end + GUARD_BYTES], base)
 
 
 def inputs_only(signature: Signature) -> Plan:

@@ -77,6 +77,10 @@ class MeasuringDevice(ABC):
     def run(self, job: Job, compiled: Stand, watch: Watch) -> Result:
         examination = Examination(job, self.oracles.of(job.contract), compiled)
         try:
+            if job.kind == "check":
+                compiled.open(self.opening())
+                examination.check()
+                return Result(findings=distinct(examination.findings))
             with self._baseline(job, watch) as baseline:
                 return self._bench(examination, baseline, watch)
         except Stopped as stop:
@@ -112,17 +116,18 @@ class MeasuringDevice(ABC):
             floor, parts = floor_of(plan, examination.oracle.work(plan.axes), peaks), candidate.survey().parts
             rows.append(examination.summarize(row, timings[-1], floor, parts, cold=self.kind == "cuda"))
             readings.append(reading_of(rows[-1], parts))
-        cell = self._cell(job.contract, baseline, timings)
-        return scored(job.contract, cell, rows, examination.findings, "\n".join(readings))
+        cell = self._cell(job, baseline, timings)
+        return scored(job, cell, rows, examination.findings, "\n".join(readings))
 
-    def _cell(self, contract: Contract, baseline: Stand, timings: list[Timed]) -> Cell:
+    def _cell(self, job: Job, baseline: Stand, timings: list[Timed]) -> Cell:
+        contract = job.contract
         return Cell(
             device=self.kind,
             hardware=self.hardware,
             target=contract.target,
             timing=self.timing,
             method=baseline.method,
-            baseline=baseline.survey().baseline or contract.baseline.name,
+            baseline=baseline.survey().baseline or job.baseline_name,
             precision=contract.precision,
             conditions={
                 **timings[-1].conditions,
@@ -137,7 +142,7 @@ class MeasuringDevice(ABC):
     def _baseline(self, job: Job, watch: Watch) -> Iterator[Stand]:
         """Kept for the contract's next job, with whatever it has compiled and tuned."""
         contract = job.contract
-        plans = job.baseline_plans if contract.baseline.kind == "kernel" else ()
+        plans = job.baseline_plans if job.kind == "duel" or contract.baseline.kind == "kernel" else ()
         key = " ".join([contract.digest, *(plan.digest for plan in plans)])
         with watch.paused():
             baseline = self.baselines[key] = self.baselines.pop(key, None) or self._new_baseline(

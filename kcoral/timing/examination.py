@@ -16,7 +16,7 @@ from ..job import Job
 from ..scoring import at_shape
 from ..statistics import BLOCKS, speedup_of
 from .orders import Part
-from .pairs import Monitor, Pairs, Timed, judge
+from .pairs import MIN_PAIRS_A_BLOCK, Monitor, Pairs, Timed, judge
 from .roofline import Floor, too_fast
 from .stand import Sample, Stand
 
@@ -39,6 +39,7 @@ class Examination:
         self._static = tuple(name for name in self.job.plans[0].inputs if inputs[name].static)
         self._rotated = tuple(name for name in self.job.plans[0].inputs if inputs[name].plain)
         self._rng = random.Random(self.job.seed)
+        self.candidate.patience_s = HANG_S
 
     def prime(self, baseline: Stand) -> None:
         """The baseline compiles and tunes itself for each row; its pace then says what a hang is."""
@@ -61,16 +62,23 @@ class Examination:
     def time(
         self, row: int, baseline: Stand, monitor: Monitor, calm: Callable[[], AbstractContextManager[object]]
     ) -> Timed:
-        """On new draws of the first distribution that was checked."""
-        plan = self.job.plans[row]
-        seeds = [self._rng.getrandbits(63) for _ in range(LARGE_TRIALS if _is_large(plan) else BLOCKS)]
-        trials = [trial for seed in seeds for trial in self._drawn(self.oracle.trials(plan.axes, seed, 1))]
-        with calm():
-            timed = Pairs(
-                self.candidate, baseline, row, self._static, self._rotated, monitor, self._rng
-            ).time(trials)
-        while timed.checked:
-            self._judge(plan, *timed.checked.pop(), "in a timed call, ")
+        """Each round is on new draws of the first distribution that was checked."""
+        plan, timed = self.job.plans[row], Timed()
+        pairs = Pairs(self.candidate, baseline, row, self._static, self._rotated, monitor, self._rng)
+
+        def take_round(pairs_a_block: int) -> None:
+            seeds = [self._rng.getrandbits(63) for _ in range(LARGE_TRIALS if _is_large(plan) else BLOCKS)]
+            trials = [
+                trial for seed in seeds for trial in self._drawn(self.oracle.trials(plan.axes, seed, 1))
+            ]
+            with calm():
+                pairs.time(trials, pairs_a_block, timed)
+            while timed.checked:
+                self._judge(plan, *timed.checked.pop(), "in a timed call, ")
+
+        take_round(MIN_PAIRS_A_BLOCK)
+        if more := timed.pairs_a_block_wanted():
+            take_round(more)
         return timed
 
     def summarize(

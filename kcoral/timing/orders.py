@@ -35,7 +35,8 @@ class Open(Record):
 class Replay(Record):
     verb: Literal["replay"] = "replay"
     plan: int
-    offsets: tuple[int, ...]  # Of the Plan's buffers in the arena.
+    start: int  # In the arena.
+    offsets: tuple[int, ...]  # Of the Plan's buffers, from `start`.
     # On `cpu` the judge does the rest itself, since the arena is the worker's memory.
     span_bytes: int = 0
     static: tuple[str, ...] = ()

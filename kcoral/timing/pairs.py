@@ -1,5 +1,6 @@
 """The timing protocol for one row: warm-ups, then blocks of baseline and candidate pairs."""
 
+import math
 import random
 import time
 from collections.abc import Mapping, Sequence
@@ -11,13 +12,14 @@ import numpy as np
 from ...contracts import Trial
 from ...plan.errors import MachineFault
 from ...plan.finding import Finding, verdict_of
-from ..statistics import BLOCKS
+from ..statistics import BLOCKS, speedup_of
 from .stand import Sample, Stand
 
 WARM_UPS = 10
 MIN_PAIRS_A_BLOCK = 10
-MAX_PAIRS_A_BLOCK = 40
-ROW_S = 0.5  # Quick kernels get more pairs, up to about this long a row.
+MAX_PAIRS_A_BLOCK = 90
+PRECISION = 0.015  # If a round's interval reaches further from its median than this, there is a second.
+SECOND_ROUND_S = 2.0
 BLOCK_ATTEMPTS = 4
 SETTLE_S = 0.5
 RETAKES_A_PAIR = 3
@@ -43,6 +45,19 @@ class Timed:
     disturbed: int = 0  # Kept all the same, because the retakes were no better.
     conditions: Conditions = field(default_factory=dict)
     checked: list[tuple[Trial, Sample]] = field(default_factory=list)
+    spent_s: float = 0.0
+
+    def pairs_a_block_wanted(self) -> int:
+        """For a second round: enough for the precision, if there is time. Zero if none is called for."""
+        _, (low, high) = speedup_of(self.candidate_us, self.baseline_us)
+        count = len(self.candidate_us)
+        lacking = count * (
+            (math.log(high / low) / 2 / PRECISION) ** 2 - 1
+        )  # It narrows as the root of the count.
+        affordable = count * SECOND_ROUND_S / self.spent_s
+        if lacking <= 0 or affordable < count:
+            return 0
+        return int(np.clip(min(lacking, affordable) / BLOCKS, MIN_PAIRS_A_BLOCK, MAX_PAIRS_A_BLOCK))
 
 
 def judge(trial: Trial, sample: Sample) -> list[Finding]:
@@ -66,21 +81,19 @@ class Pairs:
     rotated: Sequence[str]
     monitor: Monitor
     rng: random.Random
+    _last: Stand | None = None
 
-    def time(self, trials: Sequence[Trial]) -> Timed:
-        timed = Timed()
-        pairs_a_block = self._warm_up(trials[0])
+    def time(self, trials: Sequence[Trial], pairs_a_block: int, timed: Timed) -> None:
+        """Adds one round of blocks."""
+        self._use(trials[0])
+        for _ in range(WARM_UPS):
+            for stand in (self.baseline, self.candidate):
+                self._last = stand
+                stand.sample(self._shifts(trials[0].inputs), False, self.rng)
+        started = time.monotonic()
         for block in range(BLOCKS):
             self._quiet_block(trials[block % len(trials)], pairs_a_block, timed)
-        return timed
-
-    def _warm_up(self, trial: Trial) -> int:
-        self._use(trial)
-        started = time.monotonic()
-        for _ in range(WARM_UPS):
-            self._pair(trial, checked=False)
-        affordable = ROW_S / BLOCKS / ((time.monotonic() - started) / WARM_UPS)
-        return int(np.clip(affordable, MIN_PAIRS_A_BLOCK, MAX_PAIRS_A_BLOCK))
+        timed.spent_s += time.monotonic() - started
 
     def _quiet_block(self, trial: Trial, count: int, timed: Timed) -> None:
         disturbance = ""
@@ -118,12 +131,13 @@ class Pairs:
 
     def _pair(self, trial: Trial, *, checked: bool) -> tuple[Sample, Sample]:
         shifts = {} if checked else self._shifts(trial.inputs)
-        if self.rng.random() < 0.5:
-            return self.candidate.sample(shifts, checked, self.rng), self.baseline.sample(
-                shifts, False, self.rng
-            )
-        baseline = self.baseline.sample(shifts, False, self.rng)
-        return self.candidate.sample(shifts, checked, self.rng), baseline
+        samples = {}
+        for stand in self.rng.sample((self.candidate, self.baseline), 2):
+            if stand.cools_when_idle and stand is not self._last:
+                stand.sample(self._shifts(trial.inputs), False, self.rng)
+            self._last = stand
+            samples[stand] = stand.sample(shifts, checked and stand is self.candidate, self.rng)
+        return samples[self.candidate], samples[self.baseline]
 
     def _shifts(self, inputs: Mapping[str, np.ndarray]) -> dict[str, int]:
         return {

@@ -49,6 +49,7 @@ class Memory:
     @classmethod
     def within(cls, arena: torch.Tensor, plan: Plan, offsets: Sequence[int]) -> "Memory":
         whole: Any = arena.untyped_storage()
+        offsets = [int(arena.storage_offset()) + at for at in offsets]
         pieces = [whole[at : at + buffer.nbytes] for at, buffer in zip(offsets, plan.buffers, strict=True)]
         return cls(pieces, arena.device)
 

@@ -54,6 +54,8 @@ class Sample:
 class Stand:
     """Subclasses take the samples. This part knows whose fault a failure is."""
 
+    cools_when_idle = False  # If so, each timed call follows another of the same side.
+
     def __init__(self, runner: Runner, load: Load, role: Role, watch: Watch) -> None:
         self.runner, self.role, self.watch = runner, role, watch
         self.plans = load.plans

@@ -21,7 +21,7 @@ def cpu():
         pytest.MonkeyPatch.context() as patch,
         closing(local_queue(["cpu"], allow_unsandboxed=True)) as queue,
     ):
-        patch.setattr(pairs, "ROW_S", 0)
+        patch.setattr(pairs, "SECOND_ROUND_S", 0)
         yield queue
 
 
@@ -188,3 +188,16 @@ def test_a_failing_baseline_is_not_blamed_on_the_candidate(cpu):
     )
     with pytest.raises(UsageError, match=r"(?s)baseline.*no config"):
         cpu.run(doubling_job(contract))
+
+
+def test_a_check_compares_outputs_and_times_nothing(cpu):
+    result = cpu.run(doubling_job(job={"kind": "check"}))
+    assert (result.findings, result.measurement) == ((), None)
+    assert kinds(cpu.run(doubling_job(job={"kind": "check"}, extra=-1))) == ["mismatch"]
+
+
+def test_a_duel_is_against_the_rival_and_not_the_baseline(cpu):
+    contract = contract_of(rows=[{"N": 4096, "min_speedup": 1000}])
+    rival = doubling_job(contract).plans
+    result = cpu.run(doubling_job(contract, {"kind": "duel", "baseline_plans": rival}))
+    assert result.findings == () and result.measurement.cell.baseline == "a rival"

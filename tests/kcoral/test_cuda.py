@@ -18,14 +18,14 @@ from shoal.kcoral.cuda.device import CudaDevice
 from shoal.kcoral.cuda.nvml import CardMonitor
 from shoal.kcoral.profile import tools
 from shoal.kcoral.queue import Queue
-from shoal.kcoral.timing import examination, pairs
+from shoal.kcoral.timing import arena, examination, pairs
 from shoal.plan.errors import MachineFault, UsageError
 
 
 @pytest.fixture(scope="module")
 def machine():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pairs, "ROW_S", 0)
+        patch.setattr(arena, "ROAMING_BYTES", 1 << 16)  # The double simulates on a copy of the whole arena.
         patch.setattr(pairs, "SETTLE_S", 0)
         driver, nvml = Driver().install(patch.setattr), Nvml([A100, H100]).install(patch.setattr)
         analysis.warm_up()  # Fills the cache of compiled loops, which the sandbox can only read.

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from shoal.kcoral.statistics import confirmed_faster, speedup_of
+from shoal.kcoral.statistics import confirmed_faster, speedup_of, wins
+from shoal.kcoral.timing.pairs import Timed
 from shoal.plan.measurement import Cell, Measurement, RowTiming
 
 CELL = Cell(
@@ -57,3 +58,17 @@ def test_estimates_have_no_noise():
     one, better = measurement(2, timing="estimated"), measurement(2.001, timing="estimated")
     assert confirmed_faster(better, one)
     assert not confirmed_faster(one, one)
+
+
+def test_a_duel_is_won_by_more_than_its_interval_and_the_margin():
+    assert wins(measurement(1.05, (1.01, 1.09)))
+    assert not wins(measurement(1.05, (0.99, 1.11)))
+    assert not wins(measurement(1.01, (1.005, 1.015)))
+    assert [wins(measurement(speedup, timing="estimated")) for speedup in (1, 1.001)] == [False, True]
+
+
+def test_only_a_noisy_quick_row_gets_a_second_round():
+    steady, noise = [100.0] * 50, list(np.random.default_rng(2).lognormal(4.6, 0.1, 50))
+    assert Timed(steady, steady, spent_s=0.1).pairs_a_block_wanted() == 0
+    assert Timed(noise, steady, spent_s=0.1).pairs_a_block_wanted() > 10
+    assert Timed(noise, steady, spent_s=60).pairs_a_block_wanted() == 0
