@@ -10,6 +10,7 @@ from ..plan.target import TARGETS
 from ..plan.view import View
 from .buffers import Buffers, doubt_all_but_fresh, forget_freshness
 from .checks.findings import Halt, InputWritten, OutOfBudget
+from .checks.overlap import Footprint
 from .cost.counters import counters_of
 from .kernels import BadLaunch, Linker, program_of, resident_ctas, shape_of
 from .machine import regions as r
@@ -37,6 +38,7 @@ class Replay:
         self.finished = self.sampled = False
         self.launches = self.ctas = self.simulated_ctas = self.thread_instructions = 0
         self.unwrapped: list[str] = []  # Kernels whose mbarriers never began a third phase.
+        self._last: Footprint | None = None
 
     def run(self) -> None:
         steps = enumerate((*self._plan.prepare, *self._plan.steps), -len(self._plan.prepare))
@@ -65,6 +67,8 @@ class Replay:
         return False
 
     def _step(self, index: int, step: Step) -> None:
+        if not isinstance(step, Launch):
+            self._last = None
         match step:
             case Launch():
                 self._launch(index, step)
@@ -119,6 +123,8 @@ class Replay:
         self._require_modelled(program)
         launch = self._linker.link(step, program, shape_of(step, program, target))
         launch.may_sample = self._sample
+        launch.overlaps = self._last if step.programmatic_serialization else None
+        self._last = Footprint(launch.space.table, launch.tally.marks)
         if self._sample and self.launches:
             for number in launch.arguments:
                 forget_freshness(launch.space.regions[number])

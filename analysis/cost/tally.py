@@ -89,14 +89,14 @@ class Tally:
         self.tensor_fp16_flops = 0.0  # Weighted by how long each type takes, beside fp16.
         self._hot: dict[int, tuple[int, set[int]]] = {}
         self.step_work = self.lane_work = 0
-        self._marks = np.zeros(space.pages << 3, np.uint8)
+        self.marks = np.zeros(space.pages << 3, np.uint8)
         self._ages = np.zeros((space.pages << 3) + 1, np.int32)
         self._scratch, self._words = np.zeros(32, np.int64), np.zeros((32, 32), np.int64)
 
     def count_global(
         self, pc: int, places: np.ndarray, lanes: np.ndarray, width: int, writes: bool, watched: int
     ) -> None:
-        arrays = (self._marks, self._ages, self.distinct, self.memory[pc], self._scratch)
+        arrays = (self.marks, self._ages, self.distinct, self.memory[pc], self._scratch)
         _count_global(self._table, places, lanes, width, int(writes), watched, *arrays)
 
     def count_shared(self, pc: int, places: np.ndarray, lanes: np.ndarray, width: int) -> None:

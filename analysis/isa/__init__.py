@@ -24,6 +24,13 @@ FAMILIES = {
     "copies": "Asynchronous copies",
     "matrix": "mma",
     "wmma": "wmma",
+    "bulk": "Bulk copies",
+    "tensor_copies": "Tensor copies",
+    "tensor_map": "Tensor maps",
+    "wgmma": "wgmma",
+    "tensor_memory": "Tensor memory",
+    "tcgen05": "tcgen05 products and copies",
+    "scheduling": "Registers, cluster launch control and dependent launches",
 }
 
 for _family in FAMILIES:

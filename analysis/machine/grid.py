@@ -54,7 +54,10 @@ class Grid:
                 self._start_chosen(list(islice(candidates, max(min(affordable, _MAX_SAMPLE - 2), 1))))
                 if not self._stuck:
                     return
-        launch.may_sample = False
+        launch.may_sample, launch.unstarted = False, self._rest
+        if "takes clusters" in launch.program.features:
+            # On a busy device only some clusters start at once, and those take over the others.
+            self._wave_clusters = min(self._wave_clusters, max(clusters // 3, 1))
         self._run_rest()
 
     def _run_rest(self) -> None:

@@ -1,11 +1,13 @@
 """What all the waves of one launch share."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..budget import Budget
 from ..checks.findings import Findings, Halt, OutOfBudget
 from ..checks.history import History
+from ..checks.overlap import Footprint
 from ..checks.remote import Flags
 from ..checks.shadow import Shadow
 from ..cost.tally import Tally
@@ -49,6 +51,8 @@ class LaunchState:
         self.started: list[int] = []  # Clusters, by serial number.
         self.progress = 0  # Grows whenever something happens that could end a wait.
         self.may_sample = False
+        self.unstarted: Iterator[int] = iter(())  # Clusters that a running one may take over.
+        self.overlaps: Footprint | None = None  # Of the launch before, if this one need not wait for it.
         self.reduced: set[int] = set()  # Regions that atomics have written.
         self.communicates = False  # Whether an atomic or a flag in global memory has steered a thread.
         self.most_phases: int | None = None  # That any mbarrier completed.
@@ -67,6 +71,11 @@ class LaunchState:
             raise OutOfBudget(f"the budget of {budget.work:,} units of work")
         if time.monotonic() > self.conditions.deadline:
             raise OutOfBudget(f"the limit of {budget.seconds:g} seconds")
+
+    def take_cluster(self) -> int | None:
+        if (cluster := next(self.unstarted, None)) is not None:
+            self.started.append(cluster)
+        return cluster
 
     def cta_name(self, first_serial: int, lane: int) -> str:
         cluster, within = divmod(lane, self.shape.cluster_lanes)

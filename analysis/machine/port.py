@@ -12,6 +12,7 @@ from ..checks.findings import InputWritten
 from ..checks.history import GPU, SCOPE_MASK, WIDTH_SHIFT, WRITE
 from ..checks.lifetime import Lifetime
 from ..checks.ordering import Ordering
+from ..checks.overlap import check_overlap
 from ..checks.races import judge
 from . import access
 from . import regions as r
@@ -129,11 +130,18 @@ class Port:
         self._tally.lane_work += len(places.at) * (6 + places.width // 2)
         if places.met == _GLOBAL:
             writes = bool(actor.kind & WRITE)
-            self._tally.count_global(op.pc, places.at, places.lanes, places.width, writes, self._watched)
+            # A bulk copy makes no requests of a warp's kind, so its pieces are dealt out as if it did.
+            lanes = places.lanes if actor.unit < 0 else np.arange(len(places.at)) + self._watched
+            self._tally.count_global(op.pc, places.at, lanes, places.width, writes, self._watched)
         elif places.met == _SHARED and actor.unit >= 0:
             self._tally.count_bulk_shared(op.pc, len(places.at) * places.width)
         elif places.met == _SHARED:
             self._tally.count_shared(op.pc, places.at, places.lanes, places.width)
+
+    def check_again(self, op: Op, places: Places, actor: Actor) -> None:
+        """For a read that has been made, and that other lanes must also be ordered for."""
+        if self._launch.checkers:
+            self._check(op, places, actor, np.zeros(len(places.at), np.uint8))
 
     def settle(self) -> None:
         """All the wave's live lanes have met at their CTAs' barriers."""
@@ -152,6 +160,8 @@ class Port:
                 self._enter(read, PLAIN, notes, earlier)
         if len(suspects := self._enter(places, actor, notes, time)):
             judge(wave, op, places, notes, suspects, self._fenced.get(places.met, 0))
+        if places.is_global and self._launch.overlaps is not None:
+            check_overlap(wave, op, places, bool(kind & WRITE), self._launch.overlaps)
         if places.is_shared and not is_private and actor.unit < 0:
             wave.unit(Lifetime).accessed(op, places.lanes, places.at)
 

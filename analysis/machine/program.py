@@ -82,7 +82,8 @@ class Program:
         self.carry = Variable("CC", "reg", "pred")
         self.local_bytes = 0
         self.features: set[str] = set()
-        self.accumulators: set[int] = set()  # Registers that an asynchronous instruction uses.
+        self.asynchronous: set[Op] = set()  # Ops that fill their registers later.
+        self.finishers: dict[str, Callable[[Program], None]] = {}  # Run once all ops are decoded.
         self.ops: list[Op] = []
         self.unsupported: list[tuple[Op, str]] = []
         self._decode = decode
@@ -94,6 +95,8 @@ class Program:
         if self.local_bytes > MAX_LOCAL_BYTES:
             raise Unsupported(f"a thread needs more than {MAX_LOCAL_BYTES:,} bytes of local memory")
         if not self.unsupported:
+            for finish in self.finishers.values():
+                finish(self)
             rank_ops(self.ops)
             share_storage(self.ops, self.registers)
             trace_data(self.ops)

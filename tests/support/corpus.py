@@ -85,10 +85,9 @@ def _targets(path):
     """A kernel whose name ends in a target needs that one. Triton's products differ on each generation."""
     if "_sm_" in path.stem:
         return ["sm_" + target for target in path.stem.split("_sm_")[1:]]
-    return ["sm_80", *_LATER] if "tl.dot" in path.read_text() else ["sm_89"]
+    return ["sm_80", "sm_90a", "sm_100a"] if "tl.dot" in path.read_text() else ["sm_89"]
 
 
-_LATER = []
 _CASES = ["row_sum/tree.py", "row_sum/tirx_tree.py", "row_sum/pipeline.py", "softmax/three_pass.py"]
 KERNELS = [
     *(
