@@ -126,7 +126,7 @@ def _enrol_command(member: CommandMember, environment: Mapping[str, str]) -> tup
         raise UsageError(f"cannot read the command {shlex.quote(member.command or '')}: {error}") from None
     if shutil.which(program, path=environment.get("PATH")) is None:
         raise UsageError(f"the agent {member.label} needs the program {program!r}, which is not on PATH")
-    keys = PRESETS[member.preset].keys if member.preset else ()
+    keys = list(PRESETS[member.preset].keys) if member.preset else []
     own_key = next((name for name in keys if environment.get(name)), None)
     missing = [name for name in member.env if not environment.get(name)]
     if keys and own_key is None and not member.env:

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from typer import Argument, Context, Exit, Option, Typer
 
-from .options import Json, Unsandboxed, ZooFolders
+from . import adopting
+from .options import Json, RunDir, Unsandboxed, ZooFolders
 from .terminal import PASSED, REJECTED, emit, say, table
 
 contracts = Typer(rich_markup_mode=None)
@@ -29,6 +30,9 @@ def list_contracts(context: Context, json: Json = False) -> None:
     for contract in catalog:
         described = contract.model_dump(include={"name", "target", "description"})
         emit({**described, "seeds": [seed.path for seed in contract.seeds], "hash": contract.digest})
+
+
+contracts.command("new")(adopting.new)
 
 
 @contracts.command("show")
@@ -56,6 +60,23 @@ def search(
         )
     for entry in found:
         emit({"name": entry.name, "path": entry.path, "summary": entry.summary})
+
+
+@zoo.command()
+def add(
+    folder: RunDir,
+    id: Annotated[str, Argument(metavar="ID", help="A candidate's number, or `best`.")],
+    name: Annotated[str | None, Option(help="Default: the start of its commit's hash.")] = None,
+    json: Json = False,
+) -> None:
+    """Keep a winner, with its evidence, in the zoo of later runs."""
+    from ..orchestrator.library import keep_winner
+    from ..runs.reader import Reader
+
+    record = Reader(folder)
+    path = keep_winner(record, record.resolve(id), name)
+    entry = f"kept/{path.parent.name}/{path.stem}"
+    emit({"name": entry, "path": path}) if json else say(f"Kept as {entry}, in {path}")
 
 
 @zoo.command("show")

@@ -70,7 +70,7 @@ def _row_cells(row: dict[str, Any]) -> list[str]:
 def candidate_object(candidate: Candidate, contract: Contract) -> dict[str, Any]:
     shown = {
         "id", "parents", "agent", "model", "move", "approach", "note", "knobs", "source", "promoted",
-        "duplicate_of", "attempt", "usd", "elapsed_s", "git_commit",
+        "duplicate_of", "attempt", "usd", "elapsed_s", "git_commit", "zoo", "notes",
     }  # fmt: skip
     return {**candidate.model_dump(include=shown), **evaluation_object(candidate.latest, contract)}
 

@@ -9,9 +9,9 @@ from functools import lru_cache
 from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
-from ..kcoral.statistics import confirmed_faster
+from ..kcoral.statistics import confirmed_faster, wins
 from ..plan.errors import MachineFault, UsageError
-from ..plan.evaluation import Evaluation
+from ..plan.evaluation import Duel, Evaluation
 from ..plan.finding import Finding
 from ..runs.rows import Candidate, Proposal, Submission
 from .gate import Built, Judging
@@ -89,7 +89,26 @@ class Admission:
         second = None
         if self._would_lead(first):
             second = self.despite_faults(lambda: self._gate.confirm(built, first, proposal.agent))
+            second = self._after_a_duel(built, second, proposal.agent)
         return self.record(proposal, first, second, submission=submission)
+
+    def _after_a_duel(self, built: Built, second: Evaluation, client: str) -> Evaluation:
+        """A measured gain too small to show between two jobs may still show head to head."""
+        best, timed = self._run.population.frontier.best, second.measurement
+        if best is None or timed is None or timed.cell.timing != "measured" or not second.admitted:
+            return second
+        if self._gain(second) is not None:
+            return second
+        champion = self.despite_faults(lambda: self._gate.build(self.candidate(best.id).source))
+        if not champion.rows:
+            return second
+        result = self.despite_faults(lambda: self._gate.duel(built, champion, client))
+        duel = result.measurement and Duel(against=best.id, measurement=result.measurement)
+        # With no measurement it went wrong on yet another set of inputs, and that counts against it.
+        findings = second.findings if duel else (*second.findings, *result.findings)
+        return second.model_copy(
+            update={"duel": duel, "findings": findings, "device_s": second.device_s + result.device_s}
+        )
 
     def _twin(self, built: Built) -> Candidate | None:
         earlier = self._run.population.evaluated.get(built.evaluation.plan_hash or "")
@@ -145,8 +164,7 @@ class Admission:
         device_s = first.device_s + (second.device_s if second else 0)
         self._run.budget.use_device(device_s)
         with self._writing:
-            id, best = self._last_id + 1, self._run.population.frontier.best
-            promoted = second is not None and self._beats_the_best(second)
+            id, gain = self._last_id + 1, None if second is None else self._gain(second)
             candidate = Candidate(
                 **proposal.model_dump(exclude={"approach", "note"}),
                 id=id,
@@ -160,7 +178,7 @@ class Admission:
                 cell=timed.cell.kind if timed else None,
                 speedup=timed.speedup if timed else None,
                 row_speedups=tuple(row.speedup for row in timed.rows) if timed else (),
-                promoted=promoted,
+                promoted=gain is not None,
                 duplicate_of=duplicate_of,
                 plan_hash=latest.plan_hash,
                 techniques=latest.techniques,
@@ -178,15 +196,20 @@ class Admission:
             with self._run.population.lock:
                 self._run.population.observe(candidate)
             self._run.journal.listener(candidate)
-        gain = math.log(timed.speedup / best.speedup) if promoted and timed and best else 0.0
-        return Admitted(candidate, gain, device_s)
+        return Admitted(candidate, gain or 0.0, device_s)
 
-    def _beats_the_best(self, second: Evaluation) -> bool:
+    def _gain(self, second: Evaluation) -> float | None:
+        """The log of the factor by which it beats the best; None unless that is confirmed."""
         if second.measurement is None or not second.admitted:
-            return False
+            return None
         best = self._run.population.frontier.best
-        champion = None if best is None else self.candidate(best.id).measurement
-        return champion is None or confirmed_faster(second.measurement, champion)
+        if best is None or (champion := self.candidate(best.id).measurement) is None:
+            return 0.0
+        if second.duel is not None and second.duel.against == best.id and wins(second.duel.measurement):
+            return math.log(second.duel.measurement.speedup)
+        if confirmed_faster(second.measurement, champion):
+            return math.log(second.measurement.speedup / champion.speedup)
+        return None
 
 
 def _approach(proposal: Proposal, parents: list[Candidate], evaluation: Evaluation) -> str:

@@ -54,6 +54,7 @@ class AttemptDesk:
         self._position = 0
         self._results: list[Admitted] = []
         self._device_s = 0.0
+        self._zoo_seen = list(attempt.zoo)
 
     def open(self, prompt: tuple[Message, ...]) -> None:
         self._run.store.append(self._attempt, *self._transcribe(list(prompt)))
@@ -99,7 +100,9 @@ class AttemptDesk:
         gate, library, agent = self._office.gate, self._office.library, self._attempt.agent
         match tool:
             case "zoo":
-                return library.zoo(**arguments)
+                answer = library.zoo(**arguments)
+                self._zoo_seen += filter(None, [arguments.get("name")])
+                return answer
             case "manual":
                 return library.manual(**arguments)
             case "inspect":
@@ -189,6 +192,8 @@ class AttemptDesk:
             model=attempt.model,
             approach=approach,
             note=note,
+            zoo=tuple(dict.fromkeys(self._zoo_seen)),
+            notes=attempt.notes,
             usd=max(0.0, self._ledger.spent.usd - sum(candidate.usd for candidate in made)),
         )
 

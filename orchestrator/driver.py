@@ -66,13 +66,13 @@ def drive(
     prompter, library = Prompter(contract, settings.templates), Library(contract, settings.zoo)
     members = [enrol(member, environment) for member in settings.fleet.members]
     _refuse_the_impossible(contract, settings, [member for member, _ in members])
-    token = settings.device_token and settings.device_token.get_secret_value()
+    token = settings.device_token.get_secret_value() if settings.device_token else None
     secrets = [key.get_secret_value() for _, keys in members for key in keys.values()]
     secrets += [token or "", *re.findall(r"://[^/@]*:([^/@]*)@", " ".join(settings.devices))]
     halt = Halt()
     try:
         with _draining_on_signals(halt), open_run(contract, settings, halt, listener, secrets) as run:
-            _start(run, members, prompter, library, token or None, on_open)
+            _start(run, members, prompter, library, token, on_open)
     except WriteFailed as error:
         halt.set(Stop.DISK_FULL, str(error))
     return Ended(halt.reason or Stop.EXHAUSTED, halt.detail)

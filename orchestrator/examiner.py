@@ -9,7 +9,6 @@ from ..compiler.builder import Build, Builder
 from ..compiler.inspection import What
 from ..contracts import Contract, Oracle
 from ..kcoral import quiet
-from ..plan.errors import UsageError
 from ..plan.finding import Coverage, Finding, verdict_of
 from ..plan.plan import Language, Plan
 from ..plan.signature import Axes, describe
@@ -29,7 +28,7 @@ class Examining(Protocol):
 
     def build(self, source: str, shapes: Sequence[Axes], iket: bool) -> Build: ...
 
-    def baseline_plans(self) -> tuple[Plan, ...]: ...
+    def build_baseline(self, source: str) -> Build: ...
 
     def probe(self, plan: Plan, source: str, filename: str, seed: int) -> Examination: ...
 
@@ -72,21 +71,11 @@ class Examiner:
             build.model_copy(update={"plans": (), "findings": (*build.findings, wrong)}) if wrong else build
         )
 
-    def baseline_plans(self) -> tuple[Plan, ...]:
-        """A named kernel must build. A user's function need not, but `sim` can price it if it does."""
-        contract, baseline = self._contract, self._contract.baseline
-        if not baseline.source:
-            return ()
-        signatures = [contract.signature(row.axes) for row in contract.rows]
+    def build_baseline(self, source: str) -> Build:
+        """The contract's own code, so no language or library call is refused."""
+        signatures = [self._contract.signature(row.axes) for row in self._contract.rows]
         with quiet.working():
-            build = self._builder.build(
-                baseline.source, signatures, languages=get_args(Language), library_ops=["*"]
-            )
-        if baseline.kind == "kernel" and not build.plans:
-            raise UsageError(
-                f"the baseline of the contract {contract.name} does not build: {build.findings[0]}"
-            )
-        return build.plans
+            return self._builder.build(source, signatures, languages=get_args(Language), library_ops=["*"])
 
     def _wrong_outputs(self, plan: Plan) -> Finding | None:
         given = [f"{view.dtype}{list(view.shape)}" for view in plan.outputs]

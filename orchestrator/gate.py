@@ -19,6 +19,7 @@ from ..plan.record import digest_of
 from ..plan.signature import Axes, describe
 from ..plan.steps import Launch
 from ..plan.target import target_named
+from .baseline import tuned_baseline
 from .examiner import Examination, Examiner, Examining
 from .techniques import techniques_of
 
@@ -51,6 +52,8 @@ class Judging(Protocol):
 
     def confirm(self, built: Built, first: Evaluation, client: str = "") -> Evaluation: ...
 
+    def duel(self, challenger: Built, champion: Built, client: str = "") -> Result: ...
+
     def inspect(self, source: str, what: What, after: str | None = None, row: int = 0) -> str: ...
 
     def profile(self, built: Built, row: int = 0, tool: Tool = "auto", client: str = "") -> Result: ...
@@ -80,7 +83,7 @@ class Gate:
 
     @cached_property
     def _baseline_plans(self) -> tuple[Plan, ...]:
-        return self._examiner.baseline_plans()
+        return tuned_baseline(self.contract, self._examiner, self._bench) if self._bench else ()
 
     def weaknesses(self) -> list[str]:
         """How the contract would pass a wrong kernel. Raises if the device cannot run it at all."""
@@ -123,6 +126,10 @@ class Gate:
         fresh = first.model_copy(update={"seed": self._draw(), "findings": lasting})
         return self._on_device(built, fresh, client)
 
+    def duel(self, challenger: Built, champion: Built, client: str = "") -> Result:
+        """Times the two in pairs, which cancels the drift that lies between two separate jobs."""
+        return self._run(challenger, self._draw(), client=client, kind="duel", baseline_plans=champion.rows)
+
     def inspect(self, source: str, what: What, after: str | None = None, row: int = 0) -> str:
         return self._examiner.inspect(source, self._row(row), what, after)
 
@@ -131,7 +138,7 @@ class Gate:
         evaluation = self._analyze(built, every_row=True)
         if not self._may_run(evaluation):
             return Result(findings=evaluation.findings)
-        return self._run(built, evaluation, client=client, kind="profile", row=row, tool=tool)
+        return self._run(built, evaluation.seed or 0, client=client, kind="profile", row=row, tool=tool)
 
     def _row(self, row: int) -> Axes:
         if not 0 <= row < len(self.contract.rows):
@@ -176,22 +183,21 @@ class Gate:
     def _on_device(
         self, built: Built, evaluation: Evaluation, client: str, kind: str = "bench"
     ) -> Evaluation:
-        result = self._run(built, evaluation, client=client, kind=kind)
+        result = self._run(built, evaluation.seed or 0, client=client, kind=kind)
         learned = {name: getattr(result, name) for name in ("measurement", "profile", "device_s")}
         timed = evaluation.model_copy(update={"stage": "device", **learned})
         return _with_findings(timed, (*evaluation.findings, *result.findings), built.source)
 
-    def _run(self, built: Built, evaluation: Evaluation, **options: Any) -> Result:
+    def _run(self, built: Built, seed: int, **options: Any) -> Result:
         if self._bench is None:
             raise UsageError("this needs a device, and none was named")
         job = Job(
             contract=self.contract,
             plans=built.rows,
             extra_plans=built.others if self._is_gpu else (*built.probes, *built.others),
-            baseline_plans=self._baseline_plans,
             source=built.source,
-            seed=evaluation.seed or 0,
-            **options,
+            seed=seed,
+            **{"baseline_plans": self._baseline_plans, **options},
         )
         return self._bench.run(job)
 

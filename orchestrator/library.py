@@ -1,13 +1,17 @@
 """What an agent may look up: the zoo and the manuals."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
 from ..contracts import Contract
 from ..plan.errors import UsageError
+from ..plan.finding import passes
 from ..prompts.render import GUIDES
+from ..runs.queries import Queries
 from ..zoo.entries import Entry
+from ..zoo.kept import keep
 from ..zoo.manual import Manual, fetched_sections, sections_of_markdown
 from ..zoo.shelf import Zoo
 from ..zoo.tvm_table import tvm_sections
@@ -22,7 +26,35 @@ def manual() -> Manual:
         for path in sorted(GUIDES.glob("*.md"))
         for section in sections_of_markdown(path.read_text(), origin=f"{path.stem} guide")
     ]
-    return Manual([*(fetched_sections() or tvm_sections()), *guides])
+    return Manual([*(fetched_sections() or tvm_sections()), *guides], _simulated_forms())
+
+
+def _simulated_forms() -> dict[str, str]:
+    from ..analysis.coverage import page  # It loads the simulator.
+
+    forms: defaultdict[str, str] = defaultdict(str)
+    for line in page().splitlines():
+        if line.startswith("| `"):
+            forms[line.split("`")[1]] += f"{line}\n"
+    return forms
+
+
+def keep_winner(record: Queries, id: int, name: str | None) -> Path:
+    contract, winner = record.contract(), record.candidate(id)
+    if winner.speedup is None or not passes(winner.verdict):
+        raise UsageError(
+            f"candidate {id} did not pass the gate ({winner.verdict}), so it cannot join the zoo"
+        )
+    description = (
+        f"{contract.name} for {contract.target} at {winner.speedup:.2f}x ({winner.timing}): "
+        f"{winner.approach}.\n\n{contract.description} {', '.join(winner.techniques)}"
+    )
+    evidence = {
+        "contract": contract.model_dump(mode="json"),
+        "candidate": winner.model_dump(mode="json"),
+        "ancestry": {ancestor.id: ancestor.parents for ancestor in record.lineage(id)},
+    }
+    return keep(contract.name, name or winner.git_commit[:8], winner.source, description, evidence)
 
 
 class Library:

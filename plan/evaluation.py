@@ -11,6 +11,13 @@ from .record import Record
 Stage = Literal["agent", "build", "analysis", "device"]
 
 
+class Duel(Record):
+    """Timed in pairs with the best of that moment, which stands as the measurement's baseline."""
+
+    against: int
+    measurement: Measurement
+
+
 class Evaluation(Record):
     stage: Stage  # The last one reached.
     findings: tuple[Finding, ...] = ()
@@ -20,6 +27,7 @@ class Evaluation(Record):
     analyzed: tuple[Coverage, ...] = ()  # For each scored row.
     covered: tuple[str, ...] = ()  # What the analyzers say they covered, shape by shape.
     measurement: Measurement | None = None
+    duel: Duel | None = None
     profile: str = ""
     device_s: float = 0.0
     sandbox: str | None = None

@@ -77,6 +77,8 @@ class Proposal(Record):
     approach: str = ""
     note: str = ""
     usd: float = 0.0
+    zoo: tuple[str, ...] = ()
+    notes: tuple[int, ...] = ()
 
 
 class Submission(Record):
@@ -115,6 +117,8 @@ class Candidate(Summary):
     submission: int | None
     model: str | None
     usd: float
+    zoo: tuple[str, ...]  # The entries that its agent had seen by then, in the prompt or through a tool.
+    notes: tuple[int, ...]
     source: str
     evaluation: Evaluation
     confirmation: Evaluation | None

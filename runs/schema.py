@@ -28,8 +28,8 @@ CREATE TABLE candidates (
     id INTEGER, parents INTEGER[], agent TEXT, move TEXT, approach TEXT, note TEXT, family INTEGER,
     knobs TEXT, stage TEXT, verdict TEXT, timing TEXT, cell TEXT, speedup DOUBLE, row_speedups DOUBLE[],
     promoted BOOLEAN, duplicate_of INTEGER, plan_hash TEXT, techniques TEXT[], elapsed_s DOUBLE,
-    attempt INTEGER, submission INTEGER, model TEXT, usd DOUBLE, source TEXT, evaluation TEXT,
-    confirmation TEXT, created_at BIGINT, git_commit TEXT);
+    attempt INTEGER, submission INTEGER, model TEXT, usd DOUBLE, zoo TEXT[], notes INTEGER[],
+    source TEXT, evaluation TEXT, confirmation TEXT, created_at BIGINT, git_commit TEXT);
 CREATE TABLE notes (id INTEGER, text TEXT, elapsed_s DOUBLE);
 CREATE TABLE events (kind TEXT, text TEXT, elapsed_s DOUBLE, device_s DOUBLE, created_at BIGINT);
 CREATE VIEW spend AS

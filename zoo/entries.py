@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ..contracts import read_text
 from ..plan.errors import UsageError
+from .kept import description_beside, kept_folder
 
 _CATALOG = Path(__file__).parent.parent / "contracts" / "catalog"
 _MAX_USER_FILES = 5000
@@ -22,10 +23,12 @@ class Entry:
     path: Path
     source: str
     is_candidate: bool  # Written in the form that Shoal takes.
+    provenance: str = ""  # Of a kept winner.
 
     @property
     def description(self) -> str:
-        return found[1].strip() if (found := _DOCSTRING.match(self.source)) else ""
+        found = _DOCSTRING.match(self.source)
+        return f"{self.provenance}\n\n{found[1] if found else ''}".strip()
 
     @property
     def summary(self) -> str:
@@ -51,7 +54,7 @@ class Entry:
 
 
 def all_entries(folders: Sequence[Path] = ()) -> list[Entry]:
-    entries = [*_in_folder(_CATALOG, ""), *installed_entries()]
+    entries = [*_in_folder(_CATALOG, ""), *installed_entries(), *_in_folder(kept_folder(), "kept/")]
     for folder in folders:
         if not folder.is_dir():
             raise UsageError(f"the zoo folder {folder} does not exist")
@@ -68,7 +71,13 @@ def _in_folder(folder: Path, prefix: str) -> Iterator[Entry]:
         source = read_text(folder / path)
         is_candidate = "\ndef run(" in source and re.search("shoal.compiler|triton", source) is not None
         if is_candidate or (prefix and source.strip()):
-            yield Entry(f"{prefix}{path.with_suffix('')}", folder / path, source, is_candidate)
+            yield Entry(
+                f"{prefix}{path.with_suffix('')}",
+                folder / path,
+                source,
+                is_candidate,
+                description_beside(folder / path),
+            )
 
 
 def installed_entries() -> Iterator[Entry]:
@@ -85,8 +94,8 @@ def installed_entries() -> Iterator[Entry]:
             yield Entry(name, path, source, is_candidate=False)
 
 
-def banned_files(patterns: Sequence[str]) -> list[str]:
+def banned_files(patterns: Sequence[str]) -> list[Path]:
     """What a sandbox must mask. It sees installed packages, but never the catalog or a user's zoo."""
     banned = [entry.path for entry in installed_entries() if entry.is_banned(patterns)] if patterns else []
     compiled = [cached for path in banned for cached in path.parent.glob(f"__pycache__/{path.stem}.*")]
-    return [str(path) for path in (*banned, *compiled)]
+    return [*banned, *compiled]

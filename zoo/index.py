@@ -44,13 +44,13 @@ _SPELLINGS = (
     ("blackwell", "sm100", "sm100a"),
     ("scan", "cumsum", "prefix"),
 )
-_ALIASES = {word: group for group in _SPELLINGS for word in group}
+_ALIASES = {word: group[0] for group in _SPELLINGS for word in group}
 _COMPOUNDS = re.compile(r"\b(sm)_(\d)|\b(top)[- ](k)\b|\b(layer|rms)[-_ ](norm)")
 
 
 def _words(text: str) -> list[str]:
     joined = _COMPOUNDS.sub(lambda match: "".join(filter(None, match.groups())), text.lower())
-    return re.findall(r"[a-z0-9]+", joined)
+    return [_ALIASES.get(word, word) for word in re.findall(r"[a-z0-9]+", joined)]
 
 
 class Index:
@@ -73,7 +73,7 @@ class Index:
         words = [word for word in _words(query) if word not in _FILLER][:_MAX_QUERY_WORDS]
         # An instruction such as cp.async also counts as a phrase.
         phrases = [" ".join(_words(dotted)) for dotted in re.findall(r"\w+(?:\.\w+)+", query[:1000])]
-        terms = dict.fromkeys([*(alias for w in words for alias in _ALIASES.get(w, (w,))), *phrases])
+        terms = dict.fromkeys([*words, *phrases])
         if not words:
             return []
         with self._lock:

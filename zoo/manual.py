@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from html.parser import HTMLParser
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +16,7 @@ _MAX_MANUAL_BYTES = 64 << 20
 _ANSWER_CHARACTERS = 12_000
 _ALSO = 5
 _SUFFIXES = (".md", ".markdown", ".html", ".htm")
+_LINK = re.compile(r"\[(.*)\]\(#[^)]*\)")
 _HEADING = re.compile(r"#{1,6}[ \t]+(.+)")
 
 
@@ -31,7 +32,9 @@ class Section(NamedTuple):
 
 
 class Manual:
-    def __init__(self, sections: Sequence[Section]) -> None:
+    def __init__(self, sections: Sequence[Section], simulated: Mapping[str, str]) -> None:
+        """`simulated` has, for each instruction, the forms that the analyzers model."""
+        self._simulated = simulated
         self._sections = sections
         self._index = Index(
             ((s.subject, f"{s.origin} {s.title}", s.text) for s in sections), weights=(8, 3, 1)
@@ -52,12 +55,21 @@ class Manual:
         )
 
     def answer(self, words: str) -> str:
-        best, *others = self.search(words)[: 1 + _ALSO] or [None]
-        if best is None:
+        if not (found := self.search(words)):
             return "Nothing matches."
+        best, *others = found[: 1 + _ALSO]
         also = "".join(f"\n- {section.title} ({section.origin})" for section in others)
         text = best.text[:_ANSWER_CHARACTERS] + ("\n[...]" if len(best.text) > _ANSWER_CHARACTERS else "")
-        return f"{best.title} ({best.origin})\n\n{text}" + (f"\n\nSee also:{also}" if also else "")
+        subject = f"{best.subject}."
+        forms = "".join(
+            rows
+            for name, rows in self._simulated.items()
+            if subject.startswith(f"{name}.") or name.startswith(subject)
+        )
+        modelled = (
+            f"\n\nThe analyzers model (instruction, types, modifiers):\n{forms.rstrip()}" if forms else ""
+        )
+        return f"{best.title} ({best.origin})\n\n{text}{modelled}" + (f"\n\nSee also:{also}" if also else "")
 
 
 def sections_of_markdown(text: str, origin: str) -> Iterator[Section]:
@@ -70,7 +82,7 @@ def sections_of_markdown(text: str, origin: str) -> Iterator[Section]:
             continue
         if title and (joined := re.sub(r"\n\s*\n", "\n\n", "\n".join(body)).strip()):
             yield Section(origin, title, joined)
-        title, body = heading[1].strip(" #\uf0c1¶") if heading else "", []
+        title, body = _LINK.sub(r"\1", heading[1]).strip(" #\uf0c1¶") if heading else "", []
 
 
 class _Markdown(HTMLParser):
@@ -119,6 +131,10 @@ def fetch(source: str = PTX_MANUAL_URL) -> int:
     """Keeps the sections of a URL, a file or a folder, and says how many there are."""
     texts = [_download(source)] if "://" in source else _read(Path(source))
     sections = [s for text in texts for s in sections_of_markdown(_as_markdown(text), origin="PTX manual")]
+    # A folder may hold a section both alone and within its chapter.
+    sections = list(
+        {(_plain(section.title), _plain(section.text)[:80]): section for section in sections}.values()
+    )
     if not sections:
         raise UsageError(f"{source} has no sections with headings; the stored manual is unchanged")
     stored = stored_manual()
@@ -127,6 +143,10 @@ def fetch(source: str = PTX_MANUAL_URL) -> int:
     draft.write_text(json.dumps(sections))
     draft.replace(stored)
     return len(sections)
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"\W", "", text)
 
 
 def _read(path: Path) -> list[str]:

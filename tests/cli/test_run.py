@@ -7,6 +7,7 @@ import signal
 import socket
 import threading
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -60,6 +61,14 @@ def test_tuners_alone_improve_on_the_seed_and_say_that_it_is_an_estimate(tmp_pat
         assert words in done.stdout
     family = objects(shoal("lineage", tmp_path / "shoal-runs/row_sum", "best", "--json"))
     assert family[0]["agent"] == "seed" and family[-1]["speedup"] > family[0]["speedup"]
+    home = {"XDG_DATA_HOME": str(tmp_path)}
+    assert (
+        shoal("zoo", "add", tmp_path / "shoal-runs/row_sum", "best", "--name", "../w", env=home).returncode
+        == 0
+    )
+    found = objects(shoal("zoo", "search", "row_sum", "--json", env=home))[0]
+    assert found["name"] == "kept/row_sum/_w" and "(estimated)" in found["summary"]
+    assert Path(found["path"]).read_text() == family[-1]["source"]
 
 
 def test_a_live_run_is_read_steered_killed_and_resumed(tmp_path):

@@ -1,9 +1,10 @@
 import csv
 
 import pytest
-from row_sums import RACY, TREE
+from row_sums import RACY, TREE, TUNABLE, write_contract
 from shoal_command import CASES
 
+from shoal.compiler.knobs import with_knobs
 from shoal.contracts import load_contract
 from shoal.orchestrator.gate import local_gate
 
@@ -66,3 +67,11 @@ def test_a_passing_kernel_says_how_far_each_row_was_covered(gate):
         "full",
         "estimated",
     )
+
+
+def test_a_baseline_kernel_is_tuned_before_anything_is_compared_with_it(tmp_path):
+    (tmp_path / "present.py").write_text(TUNABLE)
+    contract = load_contract(str(write_contract(tmp_path, extra="baseline: present.py\n")))
+    with local_gate(contract, ["sim"]) as gate:
+        untuned, tuned = (gate.bench(gate.build(with_knobs(TUNABLE, {"THREADS": n}))) for n in (32, 128))
+    assert untuned.measurement.speedup < 0.9 and tuned.measurement.speedup == pytest.approx(1)

@@ -52,7 +52,11 @@ def test_a_tool_loop_gets_its_mistakes_back_and_its_candidates_form_a_chain(sear
         calls(call("submit", "{not json"), call("launch")),
         calls(call("write", source=RACY), call("check")),
         calls(call("write", source=ATOMIC), call("inspect"), call("profile"), call("zoo", words="softmax")),
-        calls(call("manual", words="shfl.sync"), call("bench", note="atomics", approach="Atomic Adds")),
+        calls(
+            call("manual", words="shfl.sync"),
+            call("zoo", name="topk/radix_select"),
+            call("bench", note="atomics", approach="Atomic Adds"),
+        ),
         calls(call("write", source=with_threads(256)), call("bench"), call("submit")),
     )
     with ScriptedServer(script) as server:
@@ -60,7 +64,8 @@ def test_a_tool_loop_gets_its_mistakes_back_and_its_candidates_form_a_chain(sear
     answers = [m.content for m in found.record.transcript(1) if m.role == "tool"]
     expected = (
         "occurs 2 times", "float sum = 0.f;", "not run", "no tool 'launch'", "Wrote", "race", "Wrote",
-        "registers", "M=64", "softmax/", "shfl.sync", "candidate 2", "Wrote", "candidate 3", "candidate 3",
+        "registers", "M=64", "softmax/", "shfl.sync", "def run", "candidate 2",
+        "Wrote", "candidate 3", "candidate 3",
     )  # fmt: skip
     for answer, words in zip(answers, expected, strict=True):
         assert words in answer
@@ -156,7 +161,7 @@ def test_notes_and_submissions_wait_for_a_stopped_run_and_join_its_lineage(searc
         found = search(server, seeds=[TREE], candidates=3)
     assert (found.rows[1].agent, found.rows[1].parents, found.rows[1].source) == ("person", (1,), ATOMIC)
     assert "Try {{ wider }} loads." in last_message(server.requests[0])
-    assert found.record.attempt(found.rows[2].attempt).notes == (note,)
+    assert found.rows[2].notes == (note,)
 
 
 def test_best_of_n_shows_every_attempt_the_same_thing(search):

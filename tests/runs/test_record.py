@@ -28,7 +28,7 @@ def candidate(id, parents):
     finding = Finding(kind="build", message=AWKWARD)
     return Candidate(
         id=id, parents=parents, agent="a#1", move="refine", approach=AWKWARD, note="", family=id,
-        knobs={"B": [1, 2]},
+        knobs={"B": [1, 2]}, zoo=("a/b",), notes=(),
         stage="build", verdict="error", timing=None, cell=None, speedup=None, row_speedups=(), promoted=False,
         duplicate_of=None, plan_hash=None, techniques=(), elapsed_s=0.1 * id, attempt=None, submission=None,
         model=None, usd=0, source=f"{id}{AWKWARD}", confirmation=None, created_at=1_000_000, git_commit="",

@@ -38,7 +38,7 @@ def test_a_banned_kernel_is_out_of_reach_under_any_name(tmp_path):
     with pytest.raises(UsageError, match="no kernel"):
         zoo.show(ours.name)
     assert zoo.show(zoo.search("zebra")[0].name, "helper") == "def helper():\n    return 1"
-    assert any(path.endswith("flash_attention4.py") for path in banned_files(["flashattention"]))
+    assert any(path.name == "flash_attention4.py" for path in banned_files(["flashattention"]))
 
 
 def test_the_manual_answers_from_tvms_table_until_a_copy_is_fetched(tmp_path, monkeypatch):
