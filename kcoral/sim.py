@@ -8,6 +8,7 @@ import numpy as np
 
 from ..analysis import Budget, Report, analyze
 from ..analysis.estimate import Estimate, estimate, price
+from ..analysis.perfetto import trace_json
 from ..contracts import Contract, Oracle
 from ..plan.errors import UsageError
 from ..plan.finding import Coverage, Finding
@@ -94,11 +95,12 @@ class Simulation:
 
     def profile(self) -> Result:
         plan = self.job.plans[self.job.row]
-        report = self._simulate(plan, self.oracle.inputs(plan.axes, PRICING_SEED))
+        report = self._simulate(plan, self.oracle.inputs(plan.axes, PRICING_SEED), timeline=True)
+        lines, timeline = table_of(report, self.job.source), trace_json(report, TARGETS[plan.target])
         return Result(
             findings=distinct(self.findings),
             profile=reading_of(plan, report, estimate(plan, report), self.job.source),
-            files={"lines.csv": table_of(report, self.job.source).encode()},
+            files={"lines.csv": lines.encode(), "timeline.json": timeline.encode()},
         )
 
     def _check(self, plan: Plan) -> tuple[Coverage, Estimate]:
@@ -164,15 +166,23 @@ class Simulation:
             precision=contract.precision,
         )
 
-    def _simulate(self, plan: Plan, inputs: Mapping[str, np.ndarray]) -> Report:
-        report = self._replay(plan, inputs)
+    def _simulate(self, plan: Plan, inputs: Mapping[str, np.ndarray], timeline: bool = False) -> Report:
+        report = self._replay(plan, inputs, timeline)
         self._note(plan, report.findings)
         return report
 
-    def _replay(self, plan: Plan, inputs: Mapping[str, np.ndarray]) -> Report:
+    def _replay(self, plan: Plan, inputs: Mapping[str, np.ndarray], timeline: bool = False) -> Report:
         self.watch.check()
         budget = replace(self.budget, seconds=min(self.budget.seconds, self.watch.left_s))
-        return analyze(plan, inputs, source=self.job.source, sample=True, checkers=False, budget=budget)
+        return analyze(
+            plan,
+            inputs,
+            source=self.job.source,
+            sample=True,
+            checkers=False,
+            budget=budget,
+            timeline=timeline,
+        )
 
     def _note(self, plan: Plan, findings: list[Finding] | tuple[Finding, ...]) -> None:
         self.findings += at_shape(findings, plan)

@@ -92,5 +92,8 @@ def install_doubles(patch):
     import gpu_double
     import nvml_double
 
+    from shoal import analysis
+
+    analysis.warm_up()
     nvml_double.Nvml(gpu_double.Driver().install(patch.setattr).cards).install(patch.setattr)
     return {"preload": ["gpu_double"], "import_path": [Path(gpu_double.__file__).parent]}

@@ -1,3 +1,4 @@
+import json
 from contextlib import closing
 
 import pytest
@@ -59,6 +60,7 @@ def test_uncoalesced_access_costs_more_and_the_profile_names_its_line(sim):
     profile = bench(sim, scattered, kind="profile", row=1)
     assert "uncoalesced sectors at line 6  int j" in profile.profile and "Bottleneck" in profile.profile
     assert b"bank_conflicts,divergence" in profile.files["lines.csv"]
+    assert json.loads(profile.files["timeline.json"])["traceEvents"]
 
 
 def test_a_kernel_that_knows_the_pricing_inputs_gains_nothing(sim):
