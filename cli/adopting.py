@@ -45,6 +45,7 @@ def new(
             say(f"  degenerate: {weakness}")
         if not draft.weaknesses:
             say(
-                f"Its gate rejects lazy answers and accepts an honest reordering. Next: shoal run {draft.path}"
+                "Its gate rejects lazy answers and accepts an honest reordering. "
+                f"Next: shoal run {draft.path}"
             )
     raise Exit(REJECTED if draft.weaknesses else PASSED)
