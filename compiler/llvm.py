@@ -61,7 +61,10 @@ def module_faults(module: Module) -> Iterator[str]:
 
 def call_faults(step: Call, module: Module) -> Iterator[str]:
     yield from module_faults(module)
-    types = _parameter_types(module, step.function)
+    yield from _argument_faults(step, _parameter_types(module, step.function))
+
+
+def _argument_faults(step: Call, types: list[str] | None) -> Iterator[str]:
     if types is None:
         yield f"the module has no function named {step.function[:200]}"
     elif len(types) != len(step.args) or not all(map(_suits, step.args, types)):
@@ -85,16 +88,27 @@ class Loaded:
     def __init__(self, module: Module, engine: Any) -> None:
         self._module = module
         self._engine = engine
+        self._functions: dict[str, tuple[list[str] | None, Any]] = {}
 
     def bind(self, step: Call, address_of: Callable[[View], int]) -> Callable[[], object]:
         """The call, ready to make. `address_of` gives the address of a view's first element."""
-        if fault := next(call_faults(step, self._module), None):
+        kinds, function = self._function(step.function)
+        if fault := next(_argument_faults(step, kinds), None):
             raise Refusal(fault, kind="policy", line=step.line)
-        types = [_C_TYPES[kind] for kind in _parameter_types(self._module, step.function) or ()]
-        function: Any = ctypes.CFUNCTYPE(None, *types)(self._engine.get_function_address(step.function))
-        function.owner = self  # The code lives as long as its engine.
         values = [address_of(arg) if isinstance(arg, View) else arg for arg in step.args]
-        return partial(function, *(kind(value) for kind, value in zip(types, values, strict=True)))
+        return partial(
+            function, *(kind(value) for kind, value in zip(function.argtypes, values, strict=True))
+        )
+
+    def _function(self, name: str) -> tuple[list[str] | None, Any]:
+        """Remembered, since a timer binds each call afresh for every sample."""
+        if name not in self._functions:
+            kinds = _parameter_types(self._module, name)
+            prototype = ctypes.CFUNCTYPE(None, *(_C_TYPES.get(kind, ctypes.c_void_p) for kind in kinds or ()))
+            function: Any = prototype(self._engine.get_function_address(name))
+            function.owner = self._engine  # The code lives as long as its engine.
+            self._functions[name] = kinds, function
+        return self._functions[name]
 
 
 def load(module: Module) -> Loaded:

@@ -3,7 +3,7 @@ description: >-
   A training step of Kimi Delta Attention: the forward pass of kda_forward, with value head h reading query and key
   head h // (HV / H), and the gradients of sum(output * do) + sum(final_state * dfinal_state). The outputs are output,
   final_state, dq, dk, dv, dg, dbeta, dA_log, ddt_bias and dinitial_state. The baseline is FLA's chunk_kda; without FLA
-  it is autograd through the eager token-by-token reference, which is far slower.
+  it is autograd through the eager reference, which is far slower.
 target: sm_90a
 axes: {D: 128}
 inputs:

@@ -1,7 +1,6 @@
 import torch
-from torch.utils.checkpoint import checkpoint
 
-CHECKPOINT_TOKENS = 32  # Autograd would otherwise keep several states for every token.
+CHUNK = 32
 
 
 def run(q, k, v, g, beta, A_log, dt_bias, scale, initial_state, cu_seqlens, do, dfinal_state):
@@ -16,28 +15,37 @@ def run(q, k, v, g, beta, A_log, dt_bias, scale, initial_state, cu_seqlens, do, 
 
 def forward(q, k, v, g, beta, A_log, dt_bias, initial_state, scale, offsets):
     q, k = (normalized(each[0]).repeat_interleave(v.shape[2] // each.shape[2], dim=1) for each in (q, k))
-    decay = torch.exp(-5 * torch.sigmoid(A_log.exp()[:, None] * (g[0] + dt_bias.view(g.shape[2:]))))
-    per_token = q, k, v[0], decay, torch.sigmoid(beta[0])
+    log_decay = -5 * torch.sigmoid(A_log.exp()[:, None] * (g[0] + dt_bias.view(g.shape[2:])))
+    output, final_state = delta_rule(initial_state, offsets, q, k, v[0], log_decay, beta[0, :, :, None].sigmoid())
+    return scale * output[None], final_state
+
+
+def delta_rule(states, offsets, *per_token):
+    """Each token does S *= decay; S += rate * (v - S @ k) @ k.T; and gives S @ q.
+
+    A state S is [head, value channel, key channel], and the other tensors are [token, head, channel].
+    """
     outputs, final_states = [], []
-    for sequence, state in enumerate(initial_state):
+    for sequence, state in enumerate(states):
         end = offsets[sequence + 1]
-        for first in range(offsets[sequence], end, CHECKPOINT_TOKENS):
-            chunk = (each[first : min(first + CHECKPOINT_TOKENS, end)] for each in per_token)
-            output, state = checkpoint(recur, state, *chunk, use_reentrant=False, preserve_rng_state=False)
-            outputs.append(output)
+        for first in range(offsets[sequence], end, CHUNK):
+            chunk = (each[first : min(first + CHUNK, end)].transpose(0, 1) for each in per_token)
+            output, state = solve_chunk(state, *chunk)
+            outputs.append(output.transpose(0, 1))
         final_states.append(state)
-    return scale * torch.cat(outputs).view(v.shape), torch.stack(final_states)
+    return torch.cat(outputs), torch.stack(final_states)
 
 
-def recur(state, *per_token):
-    """A state is [head, value channel, key channel]."""
-    outputs = []
-    for q, k, v, decay, rate in zip(*per_token, strict=True):
-        state = state * decay[:, None, :]
-        error = v[:, :, None] - state @ k[:, :, None]
-        state = state + rate[:, None, None] * error * k[:, None, :]
-        outputs.append(state @ q[:, :, None])
-    return torch.stack(outputs), state
+def solve_chunk(state, q, k, v, log_decay, rate):
+    """The updates of a chunk's tokens depend on each other through one triangular system."""
+    so_far = log_decay.cumsum(dim=1)
+    # Key j as it has decayed by token i. Only j <= i is used, and the clamp keeps the rest finite.
+    faded = k[:, None] * (so_far[:, :, None] - so_far[:, None]).clamp(max=0).exp()
+    overlaps, answers = (faded @ torch.stack([rate * k, q], dim=-1)).unbind(dim=-1)
+    errors = rate * (v - (k * so_far.exp()) @ state.mT)
+    updates = torch.linalg.solve_triangular(overlaps.tril(-1), errors, upper=False, unitriangular=True)
+    output = (q * so_far.exp()) @ state.mT + answers.tril() @ updates
+    return output, state * so_far[:, -1:].exp() + updates.mT @ faded[:, -1]
 
 
 def normalized(x):

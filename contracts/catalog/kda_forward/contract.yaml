@@ -2,7 +2,7 @@ name: kda_forward
 description: >-
   Kimi Delta Attention over packed sequences: a delta rule with a decay for each key channel. Gates may be saturated
   and keys may repeat. The rows are one tensor-parallel shard of a layer. The baseline is FLA's chunk_kda, which
-  uses FlashKDA where that is installed; without FLA it is the eager token-by-token reference, which is far slower.
+  uses FlashKDA where that is installed; without FLA it is the eager reference, which is far slower.
 target: sm_90a
 axes: {D: 128}
 inputs:

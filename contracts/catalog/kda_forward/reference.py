@@ -1,19 +1,42 @@
 import torch
 
+CHUNK = 32
+
 
 def run(q, k, v, g, beta, A_log, dt_bias, scale, initial_state, cu_seqlens):
-    q, k, values = normalized(q[0].float()), normalized(k[0].float()), v[0].float()
-    gate = A_log.exp()[:, None] * (g[0].float() + dt_bias.view(g.shape[2:]))
-    decay, rate = torch.exp(-5 * torch.sigmoid(gate)), torch.sigmoid(beta[0].float())
-    outputs, final_states, offsets = [], [], cu_seqlens.tolist()
-    for sequence, state in enumerate(initial_state):  # A state is [head, value channel, key channel].
-        for t in range(offsets[sequence], offsets[sequence + 1]):
-            state = state * decay[t, :, None, :]
-            error = values[t, :, :, None] - state @ k[t, :, :, None]
-            state = state + rate[t, :, None, None] * error * k[t, :, None, :]
-            outputs.append(state @ q[t, :, :, None])
+    log_decay = -5 * torch.sigmoid(A_log.exp()[:, None] * (g[0].float() + dt_bias.view(g.shape[2:])))
+    rate = torch.sigmoid(beta[0, :, :, None].float())
+    per_token = normalized(q[0].float()), normalized(k[0].float()), v[0].float(), log_decay, rate
+    output, final_state = delta_rule(initial_state, cu_seqlens.tolist(), *per_token)
+    return (scale * output[None]).to(v.dtype), final_state
+
+
+def delta_rule(states, offsets, *per_token):
+    """Each token does S *= decay; S += rate * (v - S @ k) @ k.T; and gives S @ q.
+
+    A state S is [head, value channel, key channel], and the other tensors are [token, head, channel].
+    """
+    outputs, final_states = [], []
+    for sequence, state in enumerate(states):
+        end = offsets[sequence + 1]
+        for first in range(offsets[sequence], end, CHUNK):
+            chunk = (each[first : min(first + CHUNK, end)].transpose(0, 1) for each in per_token)
+            output, state = solve_chunk(state, *chunk)
+            outputs.append(output.transpose(0, 1))
         final_states.append(state)
-    return (scale * torch.stack(outputs)).view(v.shape).to(v.dtype), torch.stack(final_states)
+    return torch.cat(outputs), torch.stack(final_states)
+
+
+def solve_chunk(state, q, k, v, log_decay, rate):
+    """The updates of a chunk's tokens depend on each other through one triangular system."""
+    so_far = log_decay.cumsum(dim=1)
+    # Key j as it has decayed by token i. Only j <= i is used, and the clamp keeps the rest finite.
+    faded = k[:, None] * (so_far[:, :, None] - so_far[:, None]).clamp(max=0).exp()
+    overlaps, answers = (faded @ torch.stack([rate * k, q], dim=-1)).unbind(dim=-1)
+    errors = rate * (v - (k * so_far.exp()) @ state.mT)
+    updates = torch.linalg.solve_triangular(overlaps.tril(-1), errors, upper=False, unitriangular=True)
+    output = (q * so_far.exp()) @ state.mT + answers.tril() @ updates
+    return output, state * so_far[:, -1:].exp() + updates.mT @ faded[:, -1]
 
 
 def normalized(x):

@@ -1,0 +1,128 @@
+import functools
+
+import formulations
+import numpy as np
+import pytest
+from building import shared_builder
+
+from shoal.analysis import analyze
+from shoal.compiler import llvm
+from shoal.compiler.knobs import read_knobs
+from shoal.contracts import Oracle, Row, catalog_names, load_contract, reference_workers
+from shoal.plan.signature import ScalarSpec
+
+SEED = 2024
+CONTRACTS = {name: load_contract(name) for name in catalog_names()}
+SEEDS = {f"{name}/{seed.name}": (name, seed) for name, each in CONTRACTS.items() for seed in each.seeds}
+
+
+@pytest.fixture(scope="module")
+def workers():
+    with reference_workers(allow_unsandboxed=True) as shared:
+        yield shared
+
+
+@pytest.fixture(scope="module")
+def oracle_for(workers):
+    return functools.cache(lambda name: Oracle(CONTRACTS[name], workers=workers))
+
+
+@functools.cache
+def trials_of(oracle, probe):
+    return list(oracle.trials(oracle.contract.probes[probe], SEED, count=3))
+
+
+def run_on_cpu(plan, inputs):
+    memory = [np.full(buffer.nbytes, 0xFF, np.uint8) for buffer in plan.buffers]
+    for name, view in plan.inputs.items():
+        view.of(memory[view.buffer])[...] = inputs[name]
+    for step in plan.steps:
+        llvm.load(plan.modules[step.module]).bind(
+            step, lambda view: view.of(memory[view.buffer]).ctypes.data
+        )()
+    after = {name: view.of(memory[view.buffer]) for name, view in plan.inputs.items()}
+    return [view.of(memory[view.buffer]) for view in plan.outputs], after
+
+
+@pytest.mark.parametrize("label", SEEDS)
+def test_a_seed_passes_at_every_probe(label, oracle_for):
+    name, seed = SEEDS[label]
+    contract = CONTRACTS[name]
+    signatures = [contract.signature(axes) for axes in contract.probes]
+    built = shared_builder().build(seed.source, signatures, languages=contract.languages, library_ops=())
+    assert not built.findings
+    for probe, plan in enumerate(built.plans):
+        for trial in trials_of(oracle_for(name), probe):
+            if contract.target == "cpu":
+                outputs, after = run_on_cpu(plan, trial.inputs)
+            else:
+                report = analyze(plan, trial.inputs, source=seed.source)
+                assert [str(each) for each in report.findings if each.severity != "advisory"] == []
+                outputs, after = report.outputs, report.inputs_after
+            assert [str(finding) for finding in trial.judge(outputs, after)] == []
+
+
+@pytest.mark.parametrize("label", SEEDS)
+def test_a_seed_has_knobs_and_names_its_techniques(label):
+    _, seed = SEEDS[label]
+    assert read_knobs(seed.source)
+    assert "\n\nTechniques: " in seed.source.split('"""')[1]
+
+
+@pytest.mark.parametrize("name", CONTRACTS)
+def test_a_contract_rejects_zeros_halves_and_other_answers(name, workers):
+    """At the probes. benchmarks/compiler/catalog.py does the same at the rows."""
+    contract = CONTRACTS[name]
+    small = contract.model_copy(update={"rows": (Row(axes=contract.probes[0]),)})
+    assert contract.seeds
+    assert Oracle(small, workers=workers).self_test(SEED) == []
+
+
+def arguments(contract, inputs):
+    def widened(array):
+        return array.astype(np.int64 if array.dtype.kind == "i" else np.float64)
+
+    specs = contract.signature(contract.probes[-1]).inputs
+    return {s.name: s.value if isinstance(s, ScalarSpec) else widened(inputs[s.name]) for s in specs}
+
+
+def assert_agrees(ours, theirs):
+    """To within the rounding of the reference's result."""
+    ulp = 2.0**-8 if theirs.itemsize == 2 else 1e-6
+    subnormal = 2.0**-24 if theirs.dtype == np.float16 else 0
+    theirs = theirs.astype(np.float64)
+    np.testing.assert_allclose(ours, theirs, rtol=ulp, atol=subnormal + 1e-6 * np.abs(theirs).max())
+
+
+@pytest.mark.parametrize("name", [name for name in CONTRACTS if name != "kda_backward"])
+def test_a_reference_agrees_with_another_formulation(name, oracle_for):
+    contract = CONTRACTS[name]
+    for trial in trials_of(oracle_for(name), len(contract.probes) - 1):
+        given = arguments(contract, trial.inputs)
+        result = getattr(formulations, name)(*given.values())
+        for ours, theirs in zip(
+            result if isinstance(result, tuple) else [result], trial.outputs, strict=True
+        ):
+            assert_agrees(ours, theirs)
+        for input_name, after in trial.inputs_after.items():
+            assert_agrees(given[input_name], after)
+
+
+def test_kda_gradients_agree_with_finite_differences(oracle_for):
+    contract = CONTRACTS["kda_backward"]
+    trial = trials_of(oracle_for(contract.name), len(contract.probes) - 1)[0]
+    given = arguments(contract, trial.inputs)
+    weights = given.pop("do"), given.pop("dfinal_state")
+
+    def loss(**changes):
+        results = formulations.kda_forward(*(given | changes).values())
+        return sum(np.sum(result * weight) for result, weight in zip(results, weights, strict=True))
+
+    for ours, theirs in zip(formulations.kda_forward(*given.values()), trial.outputs, strict=False):
+        assert_agrees(ours, theirs)
+    names = "q", "k", "v", "g", "beta", "A_log", "dt_bias", "initial_state"
+    for name, gradient in zip(names, trial.outputs[2:], strict=True):
+        gradient = gradient.astype(np.float64)
+        step = 1e-5 * np.sign(gradient) * np.random.default_rng(0).random(gradient.shape)
+        change = loss(**{name: given[name] + step}) - loss(**{name: given[name] - step})
+        assert change / 2 == pytest.approx(np.sum(gradient * step), rel=2e-3), name
