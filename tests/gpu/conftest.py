@@ -14,11 +14,13 @@ from shoal.kcoral.job import Job
 from shoal.kcoral.profile.tools import tool_path
 from shoal.kcoral.queue import Queue
 from shoal.plan.errors import MachineFault
+from shoal.sandbox import level
 
 FIGURES = {}
 
 
 def pytest_addoption(parser):
+    parser.addoption("--no-sandbox", action="store_true", help="to tell whether the sandbox is what fails")
     parser.addoption("--gpu-bundle", type=Path)
     parser.addoption("--gpu-results", type=Path)
     parser.addoption(
@@ -58,7 +60,7 @@ def results(pytestconfig, job):
 def note(results):
     """Keeps a figure at once, so that a check that runs out of time still leaves those before it."""
 
-    def keep(name, **figure):
+    def keep(name, /, **figure):
         FIGURES[name] = {key: float(f"{v:.4g}") if isinstance(v, float) else v for key, v in figure.items()}
         (results / "figures.json").write_text(json.dumps(FIGURES, indent=1))
 
@@ -70,6 +72,8 @@ def queue(pytestconfig, job, note):
     with pytest.MonkeyPatch.context() as patch:
         note("ptxas", path=choose_ptxas(job("small").plans[0], patch))
         doubles = install_doubles(patch) if pytestconfig.getoption("--on-double") else {}
+        if pytestconfig.getoption("--no-sandbox"):
+            patch.setattr(level, "available_level", lambda: "none")
         device = CudaDevice(0, allow_unsandboxed=True, **doubles)
         note("card", **device.card.model_dump(), sandbox=device.workers.level)
         with closing(Queue([device])) as queue:
