@@ -35,7 +35,8 @@ def work(model: Model, member: ModelMember, prompt: Sequence[Message], tools: To
         if tools.finished or idle >= _IDLE_REPLIES:
             ending = Ending.SUBMITTED if tools.finished else Ending.NO_SUBMISSION
             break
-    tools.desk.log(history.take_unrecorded())
+    if unrecorded := history.take_unrecorded():
+        tools.desk.log(unrecorded)
     tools.hand_in_leftovers()
     return ending
 

@@ -5,9 +5,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
+
+from cachetools import LRUCache
 
 from ..kcoral.statistics import confirmed_faster, wins
 from ..plan.errors import MachineFault, UsageError
@@ -17,6 +18,7 @@ from ..runs.rows import Candidate, Proposal, Submission
 from .gate import Built, Judging
 from .run import Run
 
+_CANDIDATES_CACHED = 256
 _OUTAGE_S = 1800
 _TRIES_BEFORE_DOUBT = 3
 _APPROACH_CHARACTERS = 60
@@ -42,7 +44,15 @@ class Admission:
         self._last_id = run.store.last_id()
         self._writing = threading.Lock()
         self._plan_locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
-        self.candidate = lru_cache(maxsize=128)(run.store.candidate)
+        self._recent: LRUCache[int, Candidate] = LRUCache(_CANDIDATES_CACHED)
+
+    def candidate(self, id: int) -> Candidate:
+        with self._run.population.lock:
+            found = self._recent.get(id)
+        found = found or self._run.store.candidate(id)
+        with self._run.population.lock:
+            self._recent[id] = found
+        return found
 
     def keep(self, proposal: Proposal) -> Submission:
         """Stores what was paid for before the gate sees it, so that a kill cannot lose it."""
@@ -194,6 +204,7 @@ class Admission:
             self._run.store.append(candidate, *([self._run.journal.event("device")] if device_s else []))
             self._last_id = id
             with self._run.population.lock:
+                self._recent[id] = candidate
                 self._run.population.observe(candidate)
             self._run.journal.listener(candidate)
         return Admitted(candidate, gain or 0.0, device_s)

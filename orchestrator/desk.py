@@ -57,7 +57,7 @@ class AttemptDesk:
         self._zoo_seen = list(attempt.zoo)
 
     def open(self, prompt: tuple[Message, ...]) -> None:
-        self._run.store.append(self._attempt, *self._transcribe(list(prompt)))
+        self._run.store.append_later(self._attempt, *self._transcribe(list(prompt)))
 
     def reserve(self, shown: list[Message], input_tokens: int, output_tokens: int) -> Grant | None:
         self._run.halt_if_spent()
@@ -80,7 +80,7 @@ class AttemptDesk:
         return self._office.roster.failed(self._entry, failure.model_copy(update={"message": message}))
 
     def log(self, messages: list[Message]) -> None:
-        self._run.store.append(*self._transcribe(messages))
+        self._run.store.append_later(*self._transcribe(messages))
 
     def claim(self, knobs: KnobValues) -> bool:
         with self._run.population.lock:
@@ -169,7 +169,7 @@ class AttemptDesk:
             gain=sum(result.gain for result in self._results),
             cost=self._run.budget.share(used, seats),
         )
-        self._run.store.append(outcome)
+        self._run.store.append_later(outcome)
         return outcome
 
     def abandon(self) -> None:

@@ -4,6 +4,7 @@ import itertools
 import os
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -27,40 +28,65 @@ class WriteFailed(OSError):
 class Store(Queries):
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self._connection = connection
-        self._lock = threading.Lock()
+        self._appenders: dict[str, Any] = {}
         self._ids: dict[str, Iterator[int]] = {}
+        self._waiting: defaultdict[str, list[list[Any]]] = defaultdict(list)
+        self._batch = 0  # The number of the batch that the waiting rows will be.
+        self._written = -1
+        self._failure: str | None = None
+        self._bookkeeping = threading.Lock()
+        self._writing = threading.Lock()
 
     def query(self, sql: str, *parameters: Any) -> list[dict[str, Any]]:
         return select(self._connection, sql, list(parameters))
 
     def next_id(self, kind: type[Record]) -> int:
         table = TABLES[kind]
-        with self._lock:
+        with self._bookkeeping:
             if table not in self._ids:
                 last = self.query(f"SELECT coalesce(max(id), 0) AS id FROM {table}")[0]["id"]
                 self._ids[table] = itertools.count(last + 1)
             return next(self._ids[table])
 
+    def append_later(self, *rows: Record) -> int:
+        """They go to disk with the next `append`, so never after a row that rests on them."""
+        inserts = [(TABLES[type(row)], list(to_columns(row).values())) for row in rows]
+        with self._bookkeeping:
+            for table, values in inserts:
+                self._waiting[table].append(values)
+            return self._batch
+
     def append(self, *rows: Record) -> None:
-        """All of the rows or none, on disk when it returns."""
-        if not rows:
-            return
-        inserts = [(TABLES[type(row)], to_columns(row)) for row in rows]
-        with self._lock:
-            try:
-                self._connection.begin()
-                for table, columns in inserts:
-                    marks = ", ".join("?" * len(columns))
-                    self._connection.execute(f"INSERT INTO {table} VALUES ({marks})", [*columns.values()])
-                self._connection.commit()
-            except duckdb.Error as error:
-                with suppress(duckdb.Error):
-                    self._connection.rollback()
-                raise WriteFailed(f"cannot write the record: {error}") from None
+        """All of the rows or none, on disk when it returns. Threads that wait together share one commit."""
+        batch = self.append_later(*rows)
+        with self._writing:
+            if self._written < batch and self._failure is None:
+                self._write_batch()
+            if self._written < batch:
+                raise WriteFailed(f"cannot write the record: {self._failure}")
+
+    def _write_batch(self) -> None:
+        with self._bookkeeping:
+            waiting, self._waiting, batch = self._waiting, defaultdict(list), self._batch
+            self._batch += 1
+        try:
+            self._connection.begin()
+            for table, rows in waiting.items():
+                if table not in self._appenders:
+                    self._appenders[table] = self._connection.appender(table)
+                self._appenders[table].append_rows(rows)
+                self._appenders[table].flush()
+            self._connection.commit()
+            self._written = batch
+        except duckdb.Error as error:
+            self._failure = str(error)  # For good: a later row could rest on one that was lost.
 
     def close(self) -> None:
         # On a full disk the closing checkpoint fails; the log beside the file still holds every row.
-        with self._lock, suppress(duckdb.Error):
+        with suppress(WriteFailed):
+            self.append()
+        with self._writing, suppress(duckdb.Error):
+            self._failure = self._failure or "it is closed"
             self._connection.close()
 
 

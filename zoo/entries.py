@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 
 from ..contracts import read_text
@@ -25,12 +26,12 @@ class Entry:
     is_candidate: bool  # Written in the form that Shoal takes.
     provenance: str = ""  # Of a kept winner.
 
-    @property
+    @cached_property
     def description(self) -> str:
         found = _DOCSTRING.match(self.source)
         return f"{self.provenance}\n\n{found[1] if found else ''}".strip()
 
-    @property
+    @cached_property
     def summary(self) -> str:
         return " ".join(self.description.partition("\n\n")[0].split())[:200]
 

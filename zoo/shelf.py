@@ -14,18 +14,18 @@ from .index import Index
 _TECHNIQUES = {
     "tcgen05 tensor memory tmem tensor cores sm_100": "tcgen05",
     "wgmma tensor cores sm_90": "wgmma",
-    "mma tensor cores": r"\bmma\b|tl\.dot",
-    "tma tensor map bulk copy": r"tensor_?map|bulk\.tensor",
-    "cp.async asynchronous copy": r"cp[._]async(?![._]bulk)",
+    "mma tensor cores": "mma.sync|mma_sync|tl.dot",
+    "tma tensor map bulk copy": "tensormap|tensor_map|bulk.tensor",
+    "cp.async asynchronous copy": "cp.async.c|cp_async",
     "mbarrier pipeline": "mbarrier",
     "warp shuffle reduction": "shfl|shuffle",
     "cluster distributed shared memory": "mapa",
-    "atomic": r"\batom",
+    "atomic": "atomic|atom.",
     "swizzle": "swizzle",
     "ldmatrix": "ldmatrix",
     "persistent scheduling": "persistent",
     "warp specialization roles": "setmaxnreg|specialize",
-    "vector loads": r"vectorized|\.v4\b|float4",
+    "vector loads": "vectorized|.v4|float4",
     "triton": "import triton",
     "tirx lite": "tirx_lite",
 }
@@ -64,6 +64,6 @@ class Zoo:
 
 def techniques(entry: Entry) -> list[str]:
     text = entry.source.lower()
-    found = [words for words, pattern in _TECHNIQUES.items() if re.search(pattern, text)]
+    found = [words for words, signs in _TECHNIQUES.items() if any(sign in text for sign in signs.split("|"))]
     architectures = re.search(r'"runtime_cuda_archs": \[([^\]]*)', text)
     return [*found, *(re.findall(r"sm_\w+", architectures[1]) if architectures else ())]
