@@ -40,13 +40,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--clients", type=int, default=16)
     parser.add_argument("--jobs", type=int, default=1000)
+    parser.add_argument("--timed-every", type=int, default=11, help="the other jobs only check outputs")
     options = parser.parse_args()
     job, sent = rmsnorm_job({"M": 8, "N": 512}), {}
 
     def client(number: int) -> list[Result]:
         results = []
-        for _ in range(number, options.jobs, options.clients):
-            mine = anew(job, client=str(number))
+        for index in range(number, options.jobs, options.clients):
+            mine = anew(job, client=str(number), kind="check" if index % options.timed_every else "bench")
             sent[mine.id] = time.perf_counter()
             results.append(queue.run(mine))
         return results
@@ -59,7 +60,8 @@ def main() -> None:
     # A job counts as waiting from the moment it is sent, so its compilation is held against the queue.
     instants = np.arange(min(sent.values()), spans[-1][1], 1e-4)
     waiting = covered([(at, device.spans[job_id][0][0]) for job_id, at in sent.items()], instants)
-    print(f"{len(sent)} jobs sent, {len(spans)} run, {sum(bool(r.measurement) for r in results)} measured")
+    print(f"{len(sent)} jobs sent, {len(spans)} run, {sum(not r.findings for r in results)} passed")
+    print(f"of them timed: {sum(bool(result.measurement) for result in results)}")
     print(f"overlaps: {(gaps_s < 0).sum()}")
     print(f"device busy while jobs wait: {covered(spans, instants)[waiting].mean():.1%}")
     print(f"idle between jobs: mean {1e3 * gaps_s.mean():.2f} ms, median {1e3 * np.median(gaps_s):.2f} ms")

@@ -7,6 +7,7 @@ Needs `unshare`, `nsenter` and `ip`.
 import json
 import os
 import secrets
+import signal
 import subprocess
 import sys
 import tempfile
@@ -21,7 +22,7 @@ import httpx
 SHOAL = str(Path(sys.executable).parent / "shoal")
 HERE, THERE, PORT = "192.0.2.1", "192.0.2.2", "8750"
 URL = f"http://{THERE}:{PORT}"
-CANDIDATES, KILL_AFTER_JOBS, DOWN_S = 12, 4, 5
+CANDIDATES, KILL_AFTER_JOBS, DOWN_S = 8, 3, 5
 
 
 @contextmanager
@@ -92,4 +93,5 @@ if __name__ == "__main__":
     if sys.argv[1:] != ["--inside"]:
         as_root = () if os.geteuid() == 0 else ("--map-root-user",)
         os.execvp("unshare", ["unshare", *as_root, "--net", sys.executable, __file__, "--inside"])
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the children are ended too.
     sys.exit(main())

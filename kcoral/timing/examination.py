@@ -67,10 +67,8 @@ class Examination:
         pairs = Pairs(self.candidate, baseline, row, self._static, self._rotated, monitor, self._rng)
 
         def take_round(pairs_a_block: int) -> None:
-            seeds = [self._rng.getrandbits(63) for _ in range(LARGE_TRIALS if _is_large(plan) else BLOCKS)]
-            trials = [
-                trial for seed in seeds for trial in self._drawn(self.oracle.trials(plan.axes, seed, 1))
-            ]
+            seed, count = self._rng.getrandbits(63), LARGE_TRIALS if _is_large(plan) else BLOCKS
+            trials = list(self._drawn(self.oracle.trials(plan.axes, seed, count, plain=True)))
             with calm():
                 pairs.time(trials, pairs_a_block, timed)
             while timed.checked:
