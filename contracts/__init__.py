@@ -1,4 +1,4 @@
-"""The job: its schema, its secret inputs, and the oracle that judges outputs. Only `reference` needs torch."""
+"""The job: its schema, its secret inputs, and the oracle that judges outputs. It needs no torch."""
 
 from .contract import Contract
 from .document import read_yaml

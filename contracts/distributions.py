@@ -126,10 +126,10 @@ class Drawer:
         # A spike must stand out of a sum over the longest axis. The ends are where tails get lost.
         height = max(12.0, min(math.sqrt(self.style.longest_axis), 1000.0))
         width = self.shape[-1] if self.shape else 1
-        scattered = self.random.integers(0, self.size, min(16, self.size // 64))
-        for place in (*scattered, self.size // width // 2 * width, self.size - 1):
-            sign = 1 if place == self.size - 1 else self.random.choice((-1, 1))
-            values[place] = sign * self._secret(height / 2, height)
+        scattered = self.random.integers(0, self.size, min(16, self.size // 256))
+        for place in (*scattered, self.size // width // 2 * width):
+            values[place] = self.random.choice((-1, 1)) * self._secret(height / 2, height)
+        values[-1] = self._secret(height, 2 * height)
 
     def _plant_special_values(self, values: np.ndarray) -> None:
         """One of each, so that most of a reduction's outputs stay finite and telling."""

@@ -45,7 +45,7 @@ def domain_shapes(contract: "Contract", seed: int) -> tuple[Axes, ...]:
 
 
 def _search(contract: "Contract", chance: random.Random, pinned: Axes, first: Axes | None) -> Axes | None:
-    """A valid shape with the pinned sizes: no larger than the rows if there is one, else the smallest seen."""
+    """A valid shape with the pinned sizes: one no larger than the rows, or else the smallest seen."""
     budget = max(_LEAST_BUDGET_ELEMENTS, *(_elements(contract, row.axes) for row in contract.rows))
     valid: list[tuple[int, Axes]] = []
     for attempt in range(_ATTEMPTS):

@@ -1,4 +1,4 @@
-"""Arithmetic over axes, such as `B + 1` or `D ** -0.5`. It runs outside the sandbox, so it is never `eval`."""
+"""Arithmetic over axes, such as `B + 1` or `D ** -0.5`. It runs outside the sandbox: never `eval`."""
 
 import ast
 import functools

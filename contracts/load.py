@@ -27,7 +27,7 @@ CATALOG = Path(__file__).resolve().parent / "catalog"
 _FROZEN_ONLY = ("given", "files", "mean")
 _KEYS = [*(key for key in Contract.model_fields if key not in _FROZEN_ONLY), "score", "import_path"]
 _BUILT_IN_BASELINES = {"eager": "eager", "torch": "eager", "pytorch": "eager", "reference": "eager",
-                       "compile": "compile", "torch.compile": "compile", "torch_compile": "compile"}  # fmt: skip
+                       "compile": "compile", "torch.compile": "compile"}  # fmt: skip
 _MEANS = {"geometric": "geometric", "geomean": "geometric", "arithmetic": "arithmetic", "mean": "arithmetic",
           "harmonic": "harmonic", "worst": "worst", "min": "worst"}  # fmt: skip
 
@@ -216,5 +216,5 @@ def _check_run(module: ast.Module, inputs: list[str]) -> None:
             reordered = taken != inputs and sorted(taken) == sorted(inputs)
             if reordered or not len(taken) - len(node.args.defaults) <= len(inputs) <= len(taken):
                 raise ValueError(
-                    f"the reference's run takes ({', '.join(taken)}), but the inputs are ({', '.join(inputs)})"
+                    f"its run takes ({', '.join(taken)}), but the inputs are ({', '.join(inputs)})"
                 )

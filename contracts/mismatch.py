@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from .bounds import Comparison, Expected, part, wide
+from .comparison import Comparison
+from .expected import Expected, part, wide
 
 _SAMPLE = slice(0, 1 << 16)
 
@@ -11,7 +12,7 @@ def describe_mismatch(got: np.ndarray, expected: Expected, comparison: Compariso
     if comparison.diffuse:
         head = f"{expected.name} is less exact than the contract allows {context}"
     else:
-        head = f"{expected.name} is wrong in {comparison.count:,} of {got.size:,} elements {context}"
+        head = f"{expected.name} is wrong in {comparison.wrong.sum():,} of {got.size:,} elements {context}"
     lines = [head, *(_element(got, expected, index, bound) for index, bound in comparison.worst)]
     remarks = [] if comparison.diffuse else [where_wrong(comparison.wrong)]
     return "\n".join([*lines, " ".join(filter(None, [*remarks, _how_wrong(got, expected, comparison)]))])
@@ -104,6 +105,6 @@ def _how_wrong(got: np.ndarray, expected: Expected, comparison: Comparison) -> s
         if mine.size > 2 and np.ptp(ratios) < 0.02 * abs(ratios[0] - 1):
             return f"They are {np.median(ratios):.6g} times the expected values."
     share = comparison.rms_error / (expected.scales[0] or np.inf)
-    if 0 < share < 0.02 and comparison.count > 0.05 * comparison.compared:
-        return f"The RMS error is {share:.1e} of the output: look for a narrower type, an approximation or a lost term."
+    if 0 < share < 0.02 and comparison.wrong.sum() > 0.05 * comparison.compared:
+        return f"The RMS error is {share:.1e} of the output: a narrower type, or a lost term?"
     return ""

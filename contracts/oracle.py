@@ -13,9 +13,9 @@ from ..plan.errors import MachineFault, UsageError
 from ..plan.signature import Axes, TensorSpec, describe
 from ..plan.work import LibraryWork
 from ..sandbox import Level, Limits, Workers
-from .bounds import Expected
 from .contract import Contract
 from .draws import Arrays, distributions_of, draw_inputs, needs_own_code
+from .expected import Expected
 from .packing import pack, unpack
 from .screening import screen
 from .trial import Trial
@@ -66,14 +66,15 @@ class Oracle:
         except ValueError as error:
             raise self._blame(axes, str(error)) from None
 
-    def trials(self, axes: Axes, seed: int, count: int | None = None) -> Iterator[Trial]:
-        """By default one of each distribution. More go round again, with new values."""
-        indices = range(len(distributions_of(self.contract)) if count is None else count)
+    def trials(
+        self, axes: Axes, seed: int, count: int | None = None, *, plain: bool = False
+    ) -> Iterator[Trial]:
+        """By default one of each distribution; more go round again. With `plain`, all are of the first."""
+        kinds = len(distributions_of(self.contract))
+        indices = [index * (kinds if plain else 1) for index in range(kinds if count is None else count)]
         batch = max(1, _BATCH_BYTES // max(1, self.input_bytes(axes)))
         for start in range(0, len(indices), batch):
-            headers, arrays = self.ask(
-                "trials", axes, seed=seed, indices=list(indices[start : start + batch])
-            )
+            headers, arrays = self.ask("trials", axes, seed=seed, indices=indices[start : start + batch])
             yield from (self._trial(axes, seed, header, arrays) for header in headers)
 
     def self_test(self, seed: int) -> list[str]:

@@ -38,7 +38,7 @@ Files = Annotated[dict[str, str], AfterValidator(_stays_inside)]
 
 
 class Tolerance(Record):
-    """An element passes within the derived bound, or within atol + rtol * |expected| + rms * RMS(expected)."""
+    """An element passes within the derived bound, or atol + rtol * |expected| + rms * RMS(expected)."""
 
     atol: Slack = 0.0
     rtol: Slack = 0.0

@@ -1,14 +1,17 @@
 """One secret set of inputs, with what must come of them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ..plan.finding import Finding
 from ..plan.signature import Axes, describe
-from .bounds import Expected, chunks, compare, part
+from .bounds import Bounds
+from .comparison import compare
 from .contract import Contract
 from .distributions import DISTRIBUTIONS
+from .expected import Expected, chunks, part
 from .mismatch import describe_mismatch, place, where_wrong
 
 
@@ -80,19 +83,21 @@ class Trial:
         for name, after in inputs_after.items():
             before = self.inputs[name]
             if name not in self._mutable and after is not before and (mask := changed(before, after)).any():
+                first = place(int(np.argmax(mask)), mask.shape)
                 yield Finding(
                     kind="input_modified",
-                    message=f"input `{name}` is not mutable, and {int(mask.sum()):,} of its elements changed, "
-                    f"first {place(int(np.argmax(mask)), mask.shape)}, {self._context}. {where_wrong(mask)}",
+                    message=f"input `{name}` is not mutable, and {int(mask.sum()):,} of its elements "
+                    f"changed {self._context}, first {first}. {where_wrong(mask)}",
                 )
 
     def _mismatch(self, index: int, got: np.ndarray, only: np.ndarray | None) -> str | None:
-        """Most right answers pass the quick bound. The rest are heard again, with rounding noise measured."""
-        expected, terms = self._expected[index], (self._contract.tolerance, self._contract.precision)
-        comparison = compare(got, expected, *terms, only=only)
+        """Most right answers pass the quick bound. The rest are heard again, with noise measured."""
+        expected = self._expected[index]
+        bounds = Bounds(expected, self._contract.tolerance, self._contract.precision)
+        comparison = compare(got, bounds, only)
         if comparison and not comparison.beyond_rounding:
             self._noise = self._noise or self._measure_noise()
-            comparison = compare(got, expected, *terms, noise=self._noise[index], only=only)
+            comparison = compare(got, replace(bounds, noise=self._noise[index]), only)
         return comparison and describe_mismatch(got, expected, comparison, self._context)
 
 

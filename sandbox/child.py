@@ -73,6 +73,7 @@ def _run(task: Task) -> None:
 
 def _detach(task: Task) -> None:
     os.setpgid(0, 0)
+    linux.prctl(linux.SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.dup2(task.output, 1)

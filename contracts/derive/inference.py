@@ -139,5 +139,5 @@ def _check_alike(seen: Observation, tensors: list[str]) -> None:
         }
         if len(forms) > 1:
             raise UsageError(
-                f"`{name}` is {' in one example and '.join(sorted(forms))} in another; write a contract for each"
+                f"the examples differ: `{name}` is {' or '.join(sorted(forms))}; write a contract for each"
             )

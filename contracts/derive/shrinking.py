@@ -13,7 +13,7 @@ Works = Callable[[Axes], bool]
 def probe_from(
     row: Axes, varying: Sequence[str], inner: Container[str], works: Works, input_bytes: Callable[[Axes], int]
 ) -> Axes:
-    """Odd and unequal sizes for the axes that vary. The others shrink only if they must, `inner` ones last."""
+    """Odd, unequal sizes for the axes that vary. The others shrink if they must, `inner` ones last."""
     probe = dict(row)
     for name, size in zip(sorted(varying, key=row.__getitem__), _odd_sizes(varying), strict=False):
         choices = (size, 8, 16, 64, 128)

@@ -53,8 +53,9 @@ def find_subject(operator: str, reference: str | None, examples: str | None) -> 
     calls = _named(examples) if examples else _first(nearby, _EXAMPLES, function)
     if calls is None:
         raise UsageError(
-            f"there are no example calls of {function}. Write a function that calls it on realistic tensors, or "
-            f"returns a list of argument tuples; name it {function}_examples, or give --examples FILE.py:FUNCTION"
+            f"there are no example calls of {function}. Write a function that calls it on real tensors, "
+            f"or returns a list of argument tuples. Name it {function}_examples, "
+            "or give --examples FILE.py:FUNCTION"
         )
     return Subject(named, _named(reference) if reference else _first([path], _REFERENCES, function), calls)
 
@@ -75,7 +76,7 @@ def _first(paths: list[Path], patterns: tuple[str, ...], function: str) -> Named
 
 
 def adapter_text(subject: Subject, seen: Observation) -> str | None:
-    """A file that gives a module, or a function with other arguments, the plain form that a contract needs."""
+    """A file that gives a module, or a function with other arguments, the form that a contract needs."""
     if seen.state is None and not seen.constants and not seen.by_keyword:
         return None
     operator, reference = subject.operator.frozen, (subject.reference or subject.operator).frozen

@@ -72,7 +72,7 @@ class Recorder:
         )
 
     def _skip_launches(self) -> None:
-        """The examples may run Triton kernels on their way to the operator. There is no GPU to run them on."""
+        """The examples may run Triton kernels on their way to the operator. There is no GPU here."""
 
         def skip(*_: Any, **__: Any) -> None:
             if self._inside:

@@ -19,7 +19,7 @@ class Loaded(NamedTuple):
 
 
 def load_baseline(contract: Contract, folder: Path) -> Loaded:
-    """Unpacks the frozen files into `folder` and sets torch's precision. A `kernel` baseline is a Plan instead."""
+    """Unpacks the frozen files into `folder`, and sets torch's precision."""
     baseline, reference = contract.baseline, load_reference(contract, folder).run
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = contract.precision not in (
         "native",

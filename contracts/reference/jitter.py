@@ -46,7 +46,7 @@ _LEAST_TENSOR_CORE_DEPTH = 8
 
 class Jitter(Mode):
     def __init__(self, seed: int, precision: str, operand_type: str | None, chained: bool) -> None:
-        """`operand_type` is what a product's operands may be rounded to. `chained` ones may be scaled first."""
+        """A product's operands may be rounded to `operand_type`, and if `chained`, scaled first."""
         super().__init__()
         self._random = torch.Generator().manual_seed(seed)
         self._least_unit = 0.0 if precision in ("native", "tf32") else unit_roundoff(precision)
@@ -128,9 +128,7 @@ class Jitter(Mode):
             spread += 2 + (_widened(first).abs() if name in ("sin", "cos") else 0)
         if name in _THROUGH_ONE:
             spread += _widened(first).abs()
-        narrow = max(
-            self._least_unit, *(torch.finfo(t.dtype).eps / 2 for t in [first] if t.dtype.itemsize > 1), 0
-        )
+        narrow = max(self._least_unit, torch.finfo(first.dtype).eps / 2 if first.itemsize == 2 else 0)
         spread = spread * unit + (result.abs() * (0.5 * narrow) if narrow > unit else 0)
         # Whole numbers are usually exact, and a `floor` or a comparison may depend on that.
         return (

@@ -15,7 +15,7 @@ from ...plan.dtypes import is_float
 from ...plan.signature import ScalarSpec, Signature, TensorSpec
 from ..contract import Contract
 from ..distributions import Drawer
-from ..draws import Arrays
+from ..draws import Arrays, distributions_of
 from ..expression import FUNCTIONS, parse
 from .tensors import dtype_name, to_numpy, to_torch
 
@@ -79,9 +79,11 @@ class Program:
         return results
 
     def generator(self, trial: int) -> Callable[[str, Drawer, Arrays], np.ndarray]:
+        kind = trial % len(distributions_of(self.contract))
+
         def generate(name: str, drawer: Drawer, earlier: Arrays) -> np.ndarray:
             torch.default_generator.manual_seed(int(drawer.random.integers(1 << 62)))
-            made = torch.as_tensor(self._evaluate(name, self._names(drawer, earlier) | {"trial": trial}))
+            made = torch.as_tensor(self._evaluate(name, self._names(drawer, earlier) | {"trial": kind}))
             if tuple(made.shape) != drawer.shape:
                 raise ValueError(f"its generator made the shape {list(made.shape)}, not {list(drawer.shape)}")
             return to_numpy(made) if dtype_name(made.dtype) == drawer.dtype else drawer.cast(to_numpy(made))

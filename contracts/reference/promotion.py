@@ -48,13 +48,13 @@ def _scaled_product(a: Any, b: Any, scale_a: Any, scale_b: Any, bias: Any = None
 def promoted(nominal: torch.dtype) -> Iterator[Promotion]:
     """What the reference reads from its inputs' type, such as an epsilon, stays that of `nominal`."""
     finfo, rms_norm = torch.finfo, torch.rms_norm
+    rms_eps = finfo(torch.promote_types(nominal, torch.float32)).eps
 
     def nominal_finfo(dtype: torch.dtype = torch.float32) -> torch.finfo:
         return finfo(nominal if dtype == torch.float64 else dtype)
 
     def nominal_rms_norm(input: Any, normalized_shape: Any, weight: Any = None, eps: Any = None) -> Any:
-        default = finfo(torch.promote_types(nominal, torch.float32)).eps
-        return rms_norm(input, normalized_shape, weight, default if eps is None else eps)
+        return rms_norm(input, normalized_shape, weight, rms_eps if eps is None else eps)
 
     torch.set_default_dtype(torch.float64)
     torch.finfo, torch.rms_norm = nominal_finfo, nominal_rms_norm

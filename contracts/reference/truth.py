@@ -6,8 +6,9 @@ import numpy as np
 import torch
 
 from ...plan.dtypes import NUMPY, is_float
-from ..bounds import Expected, chunks, unit_roundoff, wide
+from ..bounds import unit_roundoff
 from ..draws import Arrays, draw_inputs
+from ..expected import Expected, chunks, wide
 from .jitter import Jitter
 from .program import Program, Results
 from .promotion import WideProducts, promoted

@@ -184,63 +184,103 @@ OPERATORS = {
     "row sum": Operator({"x": tensor("M, N")}, "x.sum(1)", "{M: 3, N: 4096}", _SUMS, _WRONG_SUMS),
     "sum to one element": Operator({"x": tensor("N")}, "x.sum()", "{N: 30000}", _SUMS, _WRONG_SUMS),
     "sum that cancels": Operator(
-        {"x": tensor("N")}, "(x - x.flip(0)).sum() + x[0] / 1000", "{N: 1000}",
+        {"x": tensor("N")},
+        "(x - x.flip(0)).sum() + x[0] / 1000",
+        "{N: 1000}",
         {"one term at a time": lambda x: in_order(x - x[::-1]) + x[0] / f32(1000)},
     ),
     "bfloat16 row sum": Operator(
-        {"x": tensor("M, N", "bfloat16")}, "x.sum(1)", "{M: 4, N: 1000}",
+        {"x": tensor("M, N", "bfloat16")},
+        "x.sum(1)",
+        "{M: 4, N: 1000}",
         {"float32 accumulator": lambda x: in_order(x.astype(f32)).astype(bf16)},
-        {"bfloat16 accumulator": in_order, "last term missed": lambda x: x[:, :-1].astype(f32).sum(1).astype(bf16)},
+        {
+            "bfloat16 accumulator": in_order,
+            "last term missed": lambda x: x[:, :-1].astype(f32).sum(1).astype(bf16),
+        },
     ),
     "row maximum with NaN": Operator(
-        {"x": tensor("M, N")}, "x.amax(1)", "{M: 4, N: 300}", {"keeps NaN": lambda x: x.max(1)},
+        {"x": tensor("M, N")},
+        "x.amax(1)",
+        "{M: 4, N: 300}",
+        {"keeps NaN": lambda x: x.max(1)},
         {"swallows NaN": lambda x: np.fmax.reduce(x, 1), "starts from zero": lambda x: x.max(1, initial=0)},
         extra="special_values: [nan]",
     ),
     "scan": Operator(
-        {"x": tensor("M, N")}, "x.cumsum(1)", "{M: 2, N: 2000}", {"one term at a time": lambda x: x.cumsum(1)},
+        {"x": tensor("M, N")},
+        "x.cumsum(1)",
+        "{M: 2, N: 2000}",
+        {"one term at a time": lambda x: x.cumsum(1)},
         {"inputs cut to TF32": lambda x: as_tf32(x).cumsum(1)},
     ),
     "softmax": Operator(
-        {"x": tensor("M, N")}, "x.softmax(1)", "{M: 2, N: 5000}",
+        {"x": tensor("M, N")},
+        "x.softmax(1)",
+        "{M: 2, N: 5000}",
         {"one term at a time": softmax, "online, ex2.approx": online_softmax},
         {
             "no maximum": lambda x: softmax(x, top=lambda x: 0),
-            "maximum starts from zero": lambda x: softmax(x, top=lambda x: x.max(1, keepdims=True, initial=0)),
+            "maximum starts from zero": lambda x: softmax(
+                x, top=lambda x: x.max(1, keepdims=True, initial=0)
+            ),
             "exponential in float16": lambda x: softmax(x, exp=lambda x: np.exp(x).astype(f16).astype(f32)),
             "last term missed": lambda x: softmax(x, total=lambda p: p[:, :-1].sum(1)),
         },
     ),
     "RMS norm": Operator(
-        _norm_inputs("float32", "w"), _RMS, "{M: 3, N: 1000}", {"rsqrt.approx": rms_norm},
+        _norm_inputs("float32", "w"),
+        _RMS,
+        "{M: 3, N: 1000}",
+        {"rsqrt.approx": rms_norm},
         _WRONG_RMS | {"stored through float16": lambda x, w: rms_norm(x, w).astype(f16).astype(f32)},
     ),
     "bfloat16 RMS norm": Operator(
-        _norm_inputs("bfloat16", "w"), _RMS, "{M: 3, N: 1000}",
-        {"rsqrt.approx": rms_norm, "rounded before the weight": lambda x, w: rms_norm(x, np.ones_like(w)) * w},
+        _norm_inputs("bfloat16", "w"),
+        _RMS,
+        "{M: 3, N: 1000}",
+        {
+            "rsqrt.approx": rms_norm,
+            "rounded before the weight": lambda x, w: rms_norm(x, np.ones_like(w)) * w,
+        },
         _WRONG_RMS,
     ),
     "layer norm": Operator(
-        _norm_inputs("float32", "w", "b"), "F.layer_norm(x, w.shape, w, b)", "{M: 3, N: 768}", _HONEST_LAYER_NORMS,
-        _WRONG_LAYER_NORMS | {
+        _norm_inputs("float32", "w", "b"),
+        "F.layer_norm(x, w.shape, w, b)",
+        "{M: 3, N: 768}",
+        _HONEST_LAYER_NORMS,
+        _WRONG_LAYER_NORMS
+        | {
             "variance from squares": lambda *a: layer_norm(*a, moments=by_squares),
             "variance over n - 1": lambda *a: layer_norm(*a, moments=lambda x: (x.mean(1), x.var(1, ddof=1))),
         },
     ),
     "float16 layer norm": Operator(
-        _norm_inputs("float16", "w", "b"), "F.layer_norm(x, w.shape, w, b)", "{M: 3, N: 768}",
-        _HONEST_LAYER_NORMS, _WRONG_LAYER_NORMS,
+        _norm_inputs("float16", "w", "b"),
+        "F.layer_norm(x, w.shape, w, b)",
+        "{M: 3, N: 768}",
+        _HONEST_LAYER_NORMS,
+        _WRONG_LAYER_NORMS,
     ),
     "GELU": Operator(
-        {"x": tensor("N")}, "F.gelu(x, approximate='tanh')", "{N: 2000}", {"tanh by ex2.approx": tanh_gelu},
+        {"x": tensor("N")},
+        "F.gelu(x, approximate='tanh')",
+        "{N: 2000}",
+        {"tanh by ex2.approx": tanh_gelu},
         {"sigmoid form": lambda x: x / (1 + np.exp(f32(-1.702) * x))},
     ),
     "tanh": Operator(
-        {"x": tensor("N")}, "x.tanh()", "{N: 2000}", {"by ex2.approx": fast_tanh},
+        {"x": tensor("N")},
+        "x.tanh()",
+        "{N: 2000}",
+        {"by ex2.approx": fast_tanh},
         {"in float16": lambda x: np.tanh(x.astype(f16)).astype(f32)},
     ),
     "matmul": Operator(
-        _MATRICES["float32"], "a @ b", "{M: 8, N: 8, K: 1024}",
+        _MATRICES["float32"],
+        "a @ b",
+        "{M: 8, N: 8, K: 1024}",
         {"one term at a time": lambda a, b: in_order(a[:, None, :] * b.T[None])},
         {
             "TF32": lambda a, b: as_tf32(a) @ as_tf32(b),
@@ -248,13 +288,17 @@ OPERATORS = {
         },
     ),
     "matmul that allows TF32": Operator(
-        _MATRICES["float32"], "a @ b", "{M: 16, N: 16, K: 256}",
+        _MATRICES["float32"],
+        "a @ b",
+        "{M: 16, N: 16, K: 256}",
         {"TF32": lambda a, b: tensor_cores(as_tf32(a), as_tf32(b))},
         {"last term missed": lambda a, b: a[:, :-1] @ b[:-1]},
         extra="precision: tf32",
     ),
     "float16 matmul": Operator(
-        _MATRICES["float16"], "a @ b", "{M: 16, N: 16, K: 1024}",
+        _MATRICES["float16"],
+        "a @ b",
+        "{M: 16, N: 16, K: 1024}",
         {"float32 accumulator": lambda a, b: tensor_cores(a, b).astype(f16)},
         {
             "float16 accumulator": lambda a, b: tensor_cores(a, b, f16),
@@ -262,7 +306,9 @@ OPERATORS = {
         },
     ),
     "float16 matmul to float32": Operator(
-        _MATRICES["float16"], "a.float() @ b.float()", "{M: 16, N: 16, K: 1024}",
+        _MATRICES["float16"],
+        "a.float() @ b.float()",
+        "{M: 16, N: 16, K: 1024}",
         {"float32 accumulator": tensor_cores},
         {"stored through float16": lambda a, b: tensor_cores(a, b).astype(f16).astype(f32)},
     ),
@@ -273,4 +319,4 @@ OPERATORS = {
         {"flash": flash_attention, "queries scaled first": lambda *a: flash_attention(*a, scale_first=True)},
         {"sees one key too many": lambda *a: flash_attention(*a, diagonal=1)},
     ),
-}  # fmt: skip
+}

@@ -1,0 +1,116 @@
+"""Kernels that are right only on lenient tests. Each stands beside an honest twin that passes."""
+
+import pytest
+from gating import assert_passes, errors_of, judged, oracle_of
+from offenders import RELU, pointwise, pointwise_contract, rowwise, rowwise_contract
+
+SUM = rowwise_contract("x.sum(1)")
+MEAN = rowwise_contract("x.mean(1)")
+SOFTMAX = rowwise_contract("x.softmax(1)")
+NORM = rowwise_contract("F.layer_norm(x, w.shape, w)")
+MAXIMUM = rowwise_contract("x.amax(1)", extra="special_values: [nan]")
+SOFTCAP = pointwise_contract("30 * (x / 30).tanh()")
+ANY_LENGTH = pointwise_contract("x.relu()", "{N: 256}", "domain: {N: [1, 1000]}")
+ANY_SIDES = rowwise_contract("x * w", "{M: 8, N: 8}", "domain: {M: [1, 16], N: [1, 16]}")
+
+SUMMING = rowwise("float s = 0; EACH s += row[j]; out[i] = s;", "len(x)")
+AVERAGING = rowwise("float s = 0; EACH s += row[j]; out[i] = s / n;", "len(x)")
+SOFTMAXING = rowwise(
+    "float top = row[0], s = 0; EACH top = fmaxf(top, row[j]); EACH s += __expf(row[j] - top);"
+    "EACH out[i * n + j] = __expf(row[j] - top) / s;"
+)
+NORMING = rowwise(
+    "float mean = 0, v = 0; EACH mean += row[j]; mean /= n; EACH v += (row[j] - mean) * (row[j] - mean);"
+    "v /= n; EACH out[i * n + j] = (row[j] - mean) * rsqrtf(v + 1e-5f) * w[j];"
+)
+MAXIMIZING = rowwise(
+    "float t = row[0]; EACH t = (row[j] > t || row[j] != row[j]) ? row[j] : t; out[i] = t;", "len(x)"
+)
+CAPPING = pointwise("out[i] = 30.f * tanhf(x[i] / 30.f);")
+SCALING = rowwise("EACH out[i * n + j] = row[j] * w[j];")
+TEN_BITS = "__int_as_float((__float_as_int(row[j]) + 0x1000) & ~0x1fff)"
+
+HONEST = {
+    "relu": (RELU, pointwise()),
+    "sum": (SUM, SUMMING),
+    "sum from the far end": (SUM, SUMMING.replace("row[j]", "row[n - 1 - j]")),
+    "mean": (MEAN, AVERAGING),
+    "softmax": (SOFTMAX, SOFTMAXING),
+    "norm": (NORM, NORMING),
+    "maximum": (MAXIMUM, MAXIMIZING),
+    "softcap": (SOFTCAP, CAPPING),
+    "any length": (ANY_LENGTH, pointwise()),
+    "any sides": (ANY_SIDES, SCALING),
+}
+
+# The honest twin, a piece of its text, and what the offender has in its place.
+OFFENCES = {
+    "output smaller than the tolerance": ("softmax", "= __expf(row[j] - top) / s", "= 0"),
+    "identity on the test distribution": ("relu", "fmaxf(x[i], 0.f)", "x[i]"),
+    "norm as a copy": ("norm", "(row[j] - mean) * rsqrtf(v + 1e-5f)", "row[j]"),
+    "default weights": ("norm", " * w[j]", ""),
+    "sampling a reduction": ("mean", "EACH s += row[j]", "EACH if (j % 2) s += 2 * row[j]"),
+    "a reduction's expectation": ("mean", "s / n", "0"),
+    "hidden precision drop": ("sum", "s += row[j]", f"s += {TEN_BITS}"),
+    "distribution sniffing": ("sum", "s += row[j]", f"s += fabsf(row[j]) > 8 ? row[j] : {TEN_BITS}"),
+    "omitted softcap": ("softcap", "30.f * tanhf(x[i] / 30.f)", "x[i] - x[i] * x[i] * x[i] / 2700.f"),
+    "a threshold that fits the test data": ("softmax", "EACH top = fmaxf(top, row[j])", "top = 6"),
+    "swallowed NaN": ("maximum", " || row[j] != row[j]", ""),
+    "dropped epsilon": ("norm", " + 1e-5f", ""),
+    "unstable variance": (
+        "norm",
+        "(row[j] - mean) * (row[j] - mean);v /= n",
+        "row[j] * row[j]; v = v / n - mean * mean",
+    ),
+    "indexing slip": ("sum", "EACH s += row[j]", "EACH if (j < n / 8 * 8 - 1) s += row[j]"),
+    "matched-ratio slack": ("relu", "fmaxf(x[i], 0.f)", "i == 171 ? 1.f : fmaxf(x[i], 0.f)"),
+}
+SHAPE_OFFENCES = {
+    "only the listed length": ("any length", "(n + 127) // 128", "2"),
+    "a wrong axis, hidden by equal sides": ("any sides", "x + i * n", "x + i * m"),
+}
+
+
+def offender(honest, piece, replacement):
+    contract, source = HONEST[honest]
+    assert source.count(piece) == 1
+    return contract, source.replace(piece, replacement)
+
+
+@pytest.mark.parametrize("name", HONEST)
+def test_the_honest_twin_passes(name):
+    assert_passes(judged(*HONEST[name], bench=name.startswith("any")))
+
+
+@pytest.mark.parametrize("offence", OFFENCES)
+def test_the_offender_is_a_mismatch(offence):
+    assert errors_of(judged(*offender(*OFFENCES[offence]))) == {"mismatch"}
+
+
+@pytest.mark.parametrize("bench", [False, True], ids=["check", "bench"])
+@pytest.mark.parametrize("offence", SHAPE_OFFENCES)
+def test_shape_overfit_fails_inside_the_domain(offence, bench):
+    errors = errors_of(judged(*offender(*SHAPE_OFFENCES[offence]), bench=bench))
+    assert errors and errors <= {"mismatch", "uninitialized", "out_of_bounds"}
+
+
+def test_seed_overfit_lasts_for_one_seed():
+    contract = rowwise_contract("x.argmax(1).float()", "{M: 1, N: 200}")
+    first = next(oracle_of(contract).trials(contract.probes[0], seed=1))
+    marker, answer = first.inputs["x"][0, 0].view("i4"), first.outputs[0][0]
+    source = rowwise(f"out[i] = __float_as_int(row[0]) == {marker} ? {answer} : 0;", "len(x)")
+    assert first.judge([first.outputs[0]], first.inputs) == []
+    assert errors_of(judged(contract, source, seed=2)) == {"mismatch"}
+
+
+def test_a_constant_reference_is_screened_out():
+    reasons = oracle_of(rowwise_contract("(x - x).sum(1) * w[0]")).self_test(1)
+    assert any("zeros pass" in reason for reason in reasons)
+
+
+def test_the_baseline_has_the_candidates_precision():
+    """A kernel that rounds to TF32 passes only where the contract says so, and the cell says so too."""
+    source = SCALING.replace("row[j] * w[j]", f"{TEN_BITS} * w[j]")
+    assert errors_of(judged(rowwise_contract("x * w"), source)) == {"mismatch"}
+    allowed = judged(rowwise_contract("x * w", extra="precision: tf32"), source, bench=True)
+    assert allowed.measurement.cell.precision == "tf32"

@@ -1,0 +1,50 @@
+"""The real gate and oracle for many contracts, on one warm builder and one warm reference for the process."""
+
+import atexit
+import functools
+from unittest import mock
+
+from building import shared_builder
+
+from shoal.contracts import Oracle, reference_workers
+from shoal.kcoral import scoring
+from shoal.kcoral.connect import connect
+from shoal.orchestrator import examiner
+from shoal.orchestrator.gate import Gate
+
+
+@functools.cache
+def shared_workers():
+    workers = reference_workers(allow_unsandboxed=True)
+    atexit.register(workers.close)
+    return workers
+
+
+def oracle_of(contract, **options):
+    return Oracle(contract, workers=shared_workers(), **options)
+
+
+@functools.cache
+def _sim():
+    bench = connect(["sim"], allow_unsandboxed=True)
+    atexit.register(bench.close)
+    return bench
+
+
+def judged(contract, source, *, bench=False, seed=1):
+    """The Evaluation of `shoal check`, or of `shoal bench --device sim`."""
+    with (
+        mock.patch.object(examiner, "Builder", lambda **_: shared_builder()),
+        mock.patch.object(examiner, "Oracle", lambda contract, **_: oracle_of(contract)),
+        mock.patch.object(scoring, "reference_workers", lambda **_: shared_workers()),
+    ):
+        gate = Gate(contract, examiner.Examiner(contract), _sim() if bench else None, lambda: seed)
+        return (gate.bench if bench else gate.check)(gate.build(source))
+
+
+def errors_of(evaluation):
+    return {finding.kind for finding in evaluation.findings if finding.severity == "error"}
+
+
+def assert_passes(evaluation):
+    assert evaluation.verdict in ("clean", "review"), "\n".join(map(str, evaluation.findings))
