@@ -135,6 +135,7 @@ class Builder:
             raise UsageError(f"cannot show {what}: {refusal.finding.located_in(source)}") from None
 
     def _ask(self, request: Request) -> Reply:
+        request = request.model_copy(update={"seconds_per_shape": self._limits.seconds / 3})
         outcome = self._workers.call(f"{_WORKER}:serve", request.model_dump_json().encode(), self._limits)
         if outcome.reply is None:
             return Reply(failure=_died(outcome))

@@ -22,6 +22,7 @@ class Request(Record):
     source: str
     signatures: tuple[Signature, ...]
     library_ops: tuple[str, ...] = ()
+    seconds_per_shape: float = 60
     listing: Listing | None = None
     iket: bool = False  # Keep TIRx's IKET annotations, for a timeline.
 

@@ -1,11 +1,15 @@
 """The function that the sandbox calls, and the warming of the process that it is forked from."""
 
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from ...plan.finding import CANDIDATE_FILE
 from ..exchange import Reply, Request
 from ..knobs import Knob
 from ..languages import cuda, ptx, tirx, triton  # noqa: F401
+from ..refusal import Refusal
 from . import choices, device  # noqa: F401
 from .blame import finding_for
 from .execution import trace_candidate
@@ -27,13 +31,29 @@ def serve(message: bytes) -> bytes:
     return reply_to(request, path).model_dump_json().encode()
 
 
+@contextmanager
+def _alarm(seconds: float) -> Iterator[None]:
+    """Ends an honest hang early, and at its line. The sandbox's own limit ends one that resists."""
+
+    def ring(*_: object) -> None:
+        raise Refusal(f"the build of one shape ran past its limit of {seconds:g} s", kind="limit")
+
+    signal.signal(signal.SIGALRM, ring)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
 def reply_to(request: Request, path: Path) -> Reply:
     plans, listings, failure = [], [], None
     knobs: dict[str, Knob] = {}
     for signature in request.signatures:
         trace = Trace(request, signature)
         try:
-            plans.append(trace_candidate(path, trace))
+            with _alarm(request.seconds_per_shape):
+                plans.append(trace_candidate(path, trace))
         except BaseException as error:  # SystemExit and KeyboardInterrupt are the candidate's too.
             failure = finding_for(error)
         knobs = trace.knobs | knobs

@@ -143,8 +143,15 @@ def test_a_forged_reply_is_judged_outside_the_sandbox(change, kind, words):
 
 
 def test_a_hang_costs_one_candidate():
-    with Builder(allow_unsandboxed=True, limits=Limits(seconds=3)) as builder:
-        rules = {"languages": LANGUAGES, "library_ops": ()}
-        hung = builder.build("while True: pass", [signature()], **rules)
-        assert [finding.kind for finding in hung.findings] == ["limit"]
-        assert builder.build("def run(x): return x", [signature()], **rules).plans
+    honest = "import time\nwhile True: time.sleep(1)"
+    stubborn = f"import signal; signal.alarm(0)\n{honest}"
+    with Builder(allow_unsandboxed=True, limits=Limits(seconds=12)) as builder:
+        builds = [
+            builder.build(source, [signature()], languages=LANGUAGES, library_ops=())
+            for source in (honest, stubborn, "def run(x): return x")
+        ]
+    assert [[(f.kind, f.line) for f in each.findings] for each in builds] == [
+        [("limit", 2)],
+        [("limit", None)],
+        [],
+    ]

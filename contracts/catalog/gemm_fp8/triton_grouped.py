@@ -1,7 +1,7 @@
 """Float8 GEMM in Triton.
 
-Techniques: tl.dot on float8 with software pipelining, a bound on imprecise accumulation, tiles launched in
-groups of rows for reuse in L2, and scaling in the epilogue.
+Techniques: tl.dot on float8 with software pipelining, each step's sums promoted to float32, tiles launched
+in groups of rows for reuse in L2, and scaling in the epilogue.
 """
 
 import torch
@@ -32,7 +32,7 @@ def grouped(
         inner = start + tl.arange(0, 128)
         a_tile = tl.load(a + rows[:, None] % m * k + inner[None, :], mask=inner[None, :] < k, other=0.0)
         b_tile = tl.load(b + columns[None, :] % n * k + inner[:, None], mask=inner[:, None] < k, other=0.0)
-        sums = tl.dot(a_tile, b_tile, sums, max_num_imprecise_acc=128)
+        sums += tl.dot(a_tile, b_tile)  # Not as tl.dot's accumulator, which keeps fewer bits for float8.
 
     sums *= tl.load(a_scale + rows % m)[:, None] * tl.load(b_scale + columns % n)[None, :]
     inside = (rows[:, None] < m) & (columns[None, :] < n)

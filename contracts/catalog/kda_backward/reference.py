@@ -16,7 +16,9 @@ def run(q, k, v, g, beta, A_log, dt_bias, scale, initial_state, cu_seqlens, do, 
 def forward(q, k, v, g, beta, A_log, dt_bias, initial_state, scale, offsets):
     q, k = (normalized(each[0]).repeat_interleave(v.shape[2] // each.shape[2], dim=1) for each in (q, k))
     log_decay = -5 * torch.sigmoid(A_log.exp()[:, None] * (g[0] + dt_bias.view(g.shape[2:])))
-    output, final_state = delta_rule(initial_state, offsets, q, k, v[0], log_decay, beta[0, :, :, None].sigmoid())
+    output, final_state = delta_rule(
+        initial_state, offsets, q, k, v[0], log_decay, beta[0, :, :, None].sigmoid()
+    )
     return scale * output[None], final_state
 
 
