@@ -59,7 +59,8 @@ def shape_of(step: Launch, program: Program, target: Target) -> Shape:
         raise BadLaunch(f"clusters of {cluster} do not suit the grid {step.grid}, the launch or the device")
     if step.grid[0] >= 1 << 31 or max(step.grid[1:]) > 65535:
         raise BadLaunch(f"the grid {step.grid} is larger than the device allows")
-    return Shape(step.grid, step.block, cluster, step.shared_bytes, static, target.sm_count)
+    workspace = r.global_address(r.GRID_WORKSPACE) * step.cooperative
+    return Shape(step.grid, step.block, cluster, step.shared_bytes, static, target.sm_count, workspace)
 
 
 def resident_ctas(shape: Shape, target: Target) -> int:
@@ -82,6 +83,9 @@ class Linker:
             number: self._variable(step.module, program, number) for number in program.layout.globals
         }
         pointers = [a.base if isinstance(a, TensorMap) else a for a in step.args if not isinstance(a, Scalar)]
+        if step.cooperative:
+            zeros, state = np.zeros(8, np.uint8), np.full(8, r.WRITTEN, np.uint8)
+            variables[r.GRID_WORKSPACE] = r.Region("the grid's barrier", zeros, state)
         # A buffer keeps its number in every launch, since a kernel may store a pointer for a later one.
         space = r.AddressSpace(variables, self._buffers)
         launch = LaunchState(program, shape, space, self._conditions)

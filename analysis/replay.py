@@ -1,6 +1,8 @@
 """One run of all the steps of a Plan."""
 
+import traceback
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 
@@ -62,6 +64,15 @@ class Replay:
                 "\nLook for a loop that never ends, or use smaller shapes."
             )
             self.findings.add("refusal", "limit", step.line, text, "incomplete")
+        except InputWritten:
+            raise
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            text = (
+                "the simulator itself failed, so nothing is known of this step. This is a bug in Shoal:"
+                f" {type(error).__name__}: {str(error)[:200]} ({Path(place.filename).name}:{place.lineno})"
+            )
+            self.findings.add("refusal", "internal", step.line, text, "incomplete")
         else:
             return True
         return False

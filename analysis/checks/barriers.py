@@ -115,6 +115,12 @@ class CtaBarriers:
             wave.fail(
                 "barrier", op, lanes.first, problem, "All who meet at a barrier must give the same count."
             )
+        if not count and op is not round.op and op.opcode.startswith("bar.") and round.op.opcode == op.opcode:
+            problem = (
+                f"meets other warps that wait at another barrier, at {wave.launch.findings.where(round.op)}"
+            )
+            advice = "All threads should reach the same `__syncthreads()`."
+            wave.report("barrier", op, lanes.first, problem, advice, severity="advisory")
         if round.arrived.size and np.isin(lanes.index, round.arrived.index, kind="table").any():
             problem = f"arrives at barrier {key[1]} again before it has completed"
             wave.fail("barrier", op, lanes.first, problem, "Wait on a second barrier between the arrivals.")

@@ -1,4 +1,6 @@
-"""The scalar video instructions, on whole registers."""
+"""The video instructions, with no selection of a register's parts."""
+
+import operator
 
 import numpy as np
 
@@ -37,3 +39,29 @@ def video(d: Decoder) -> Run:
 for _name in _OPERATIONS:
     _mode = {"mode": "! clamp wrap"} if _name == "vshr" else {}
     instruction(_name, "u32 s32, u32 s32, u32 s32", "int", sat="sat", second="add min max", **_mode)(video)
+
+
+_IN_PARALLEL = {name: function for name, function in _OPERATIONS.items() if name != "vshr"}
+_IN_PARALLEL["vavrg"] = lambda a, b: (a + b + (a + b >= 0)) >> 1
+
+
+def simd(d: Decoder) -> Run:
+    name = d.statement.opcode.partition(".")[0]
+    operation = getattr(operator, d["test"]) if name.startswith("vset") else _IN_PARALLEL[name[:-1]]
+    *_, first, second = (f"{DTYPES[type].kind}{4 // int(name[-1])}" for type in d.types)
+    result = np.dtype(f"{DTYPES[d.type].kind}{first[1]}")
+
+    def compute(a: Array, b: Array, c: Array) -> Array:
+        parts = operation(a[:, None].view(first).astype(np.int64), b[:, None].view(second).astype(np.int64))
+        if d["then"] == "add":
+            return parts.sum(axis=1) + c
+        return (saturated(parts, result) if d["then"] else parts.astype(result)).view(np.uint32)[:, 0]
+
+    dest, *operands = d.expect(4)
+    return applied(compute, d.dest(dest, "u32"), [d.source(operand, "u32") for operand in operands])
+
+
+for _count in "24":
+    instruction(f"vset{_count}", "u32 s32, u32 s32", "int", test="! eq ne lt le gt ge", then="add")(simd)
+    for _name in _IN_PARALLEL:
+        instruction(_name + _count, "u32 s32, u32 s32, u32 s32", "int", then="sat add")(simd)

@@ -27,6 +27,14 @@ class Warpgroups(Groups):
     def __init__(self, wave: Wave) -> None:
         super().__init__(wave)
         self.is_fenced = np.zeros(wave.size, bool)
+        self.closed_at = np.zeros(wave.size, np.int64)  # The time of each lane's last commit or wait.
+
+    def fence(self, lanes: Lanes) -> None:
+        self.is_fenced[lanes.at] = True
+
+    def commit(self, lanes: Lanes, now: int) -> None:
+        super().commit(lanes, now)
+        self.closed_at[lanes.at] = now
 
     def column(self, lane: int) -> int:
         clocks, thread = self._wave.clocks, lane % self._wave.shape.cta_lanes
@@ -59,7 +67,10 @@ def _from_shared(wave: Wave, op: Op, lanes: Lanes, view: int, matrix: Operand, b
 def _used_early(wave: Wave, op: Op, lanes: Lanes, started: Array) -> None:
     where = wave.launch.findings.where(wave.launch.history.op_at(int(started[0])))
     problem = f"reads an accumulator that the `wgmma` at {where} may still be writing"
-    wave.report("race", op, lanes.first, problem, "Commit its group and wait for it first.")
+    # Triton does this. ptxas then injects a wait (its message C7517), which is slow but right.
+    is_open = wave.unit(Warpgroups).closed_at[lanes.first] < started[0]
+    advice = "Commit its group and wait for it first."
+    wave.report("race", op, lanes.first, problem, advice, severity="advisory" if is_open else "error")
 
 
 @instruction(
@@ -130,7 +141,7 @@ def _account(wave: Wave, op: Op, lanes: Lanes, registers: list[int], flops: int,
 def fence(d: Decoder) -> Run:
     d.expect(0)
     align(d.op)
-    return lambda wave, lanes: wave.unit(Warpgroups).is_fenced.__setitem__(lanes.at, True)
+    return lambda wave, lanes: wave.unit(Warpgroups).fence(lanes)
 
 
 @instruction("wgmma.commit_group.sync.aligned", pipe="control")
@@ -147,7 +158,7 @@ def wait_group(d: Decoder) -> Run:
 
     def run(wave: Wave, lanes: Lanes) -> None:
         groups = wave.unit(Warpgroups)
-        times = groups.wait(d.op, lanes, pending)
+        times, groups.closed_at[lanes.at] = groups.wait(d.op, lanes, pending), wave.launch.history.tick(d.op)
         if wave.launch.checkers:
             wave.unit(InFlight).finish(lanes, times)
             for _, rows in grouped(times.astype(np.int64) << 16 | lanes.index % wave.clocks.span // 32):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..ptx.syntax import Address, Function, Group, Name, Operand, Unit, Unsupported, Variable
-from .regions import FIRST_BUFFER, FIRST_GLOBAL, global_address
+from .regions import FIRST_GLOBAL, GRID_WORKSPACE, global_address
 
 RESERVED_SHARED_BYTES = 1024  # The system's, at the start of each CTA's window.
 # Unmapped bytes after each shared variable, so that an overrun does not land in the next one. A multiple
@@ -92,7 +92,7 @@ class Layout:
         ):
             if variable not in used:
                 continue
-            if variable.external or number >= FIRST_BUFFER:
+            if variable.external or number >= GRID_WORKSPACE:
                 raise Unsupported(
                     f"{variable.name} is defined elsewhere, or follows too many other variables"
                 )

@@ -10,6 +10,7 @@ REGION_SHIFT = 40
 OFFSET_MASK = (1 << REGION_SHIFT) - 1
 SHARED, LOCAL, TENSOR, PARAMETERS, FIRST_GLOBAL = 1, 2, 3, 4, 16
 FIRST_BUFFER = 2048  # The module's variables come before the Plan's buffers.
+GRID_WORKSPACE = FIRST_BUFFER - 1  # What the driver gives a cooperative launch for its barrier.
 # Buffers start mid-region, so a negative index stays near its buffer, and are no more aligned than
 # cudaMalloc promises.
 GLOBAL_START = (1 << 39) + 256

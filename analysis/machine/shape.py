@@ -20,6 +20,7 @@ class Shape:
     dynamic_shared_bytes: int
     static_shared_bytes: int
     sm_count: int
+    workspace: int = 0  # The address of a cooperative launch's workspace.
 
     @cached_property
     def threads(self) -> int:
@@ -102,6 +103,8 @@ SCALAR_SPECIALS: dict[str, Callable[[Identity], np.ndarray | int]] = {
     "%is_explicit_cluster": lambda me: int(me.shape.cluster_ctas > 1),
     "%dynamic_smem_size": lambda me: me.shape.dynamic_shared_bytes,
     "%total_smem_size": lambda me: me.shape.dynamic_shared_bytes + me.shape.static_shared_bytes,
+    "%envreg1": lambda me: me.shape.workspace >> 32,
+    "%envreg2": lambda me: me.shape.workspace & 0xFFFFFFFF,
     SHARED_BASE: lambda me: me.rank << RANK_SHIFT,
 }
 TIMERS = ("%clock", "%clock64", "%clock_hi", "%globaltimer", "%globaltimer_lo", "%globaltimer_hi")

@@ -85,7 +85,13 @@ class Wave:
     def report(self, kind: str, op: Op, lane: int, problem: str, advice: str = "", **how: str) -> None:
         findings = self.launch.findings
         if not findings.repeats(
-            key := (kind, op.place[1:] if op.place.line else op.pc, problem.split(" ")[0], advice)
+            key := (
+                kind,
+                op.place[1:] if op.place.line else op.pc,
+                problem.split(" ")[0],
+                advice,
+                *how.values(),
+            )
         ):
             text = f"{self.thread_name(lane)} {problem}\n  {findings.quote(op)}\n{advice}"
             findings.add(key, kind, op, text.rstrip(), **how)

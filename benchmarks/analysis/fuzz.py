@@ -23,7 +23,7 @@ def main(seconds: str = "600", seed: str = "0") -> int:
     deadline = time.process_time() + float(seconds)
     while (started := time.process_time()) < deadline:
         try:
-            outcomes[verdict_of(fuzz_once(rng.choices(KERNELS, weights)[0], rng)[1].findings)] += 1
+            outcomes[verdict_of(fuzz_once(rng.choices(KERNELS, weights)[0], rng).findings)] += 1
         except Exception:
             outcomes["raised"] += 1
             traceback.print_exc(limit=-2)

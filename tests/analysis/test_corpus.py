@@ -41,5 +41,5 @@ def test_every_mutant_is_caught(name):
 
 def test_damaged_ptx_is_run_or_refused():
     rng, kernels = random.Random(1), [BY_NAME[name] for name in MINIMAL]
-    verdicts = {verdict_of(fuzz_once(rng.choice(kernels), rng)[1].findings) for _ in range(150)}
+    verdicts = {verdict_of(fuzz_once(rng.choice(kernels), rng).findings) for _ in range(150)}
     assert {"clean", "error", "incomplete"} <= verdicts

@@ -93,6 +93,17 @@ def test_collectives_and_atomics(call, expected):
     assert not report.findings and np.array_equal(report.outputs[0][:64], expected)
 
 
+def test_intrinsics_on_packed_bytes():
+    source = """extern "C" __global__ void k(const unsigned* x, unsigned* out) {
+      unsigned a = x[threadIdx.x], b = x[32 + threadIdx.x], *o = out + threadIdx.x;
+      o[0] = __vabsdiffu4(a, b); o[32] = __vaddus4(a, b); o[64] = __vcmpltu4(a, b); o[96] = __vsadu4(a, b);
+    }"""
+    a, b = x = RNG.integers(256, size=(2, 32, 4))
+    sums = np.pad(abs(a - b).sum(axis=1).astype("u2")[:, None].view("u1"), ((0, 0), (0, 2)))
+    expected = [abs(a - b), np.minimum(a + b, 255), 255 * (a < b), sums]
+    assert np.array_equal(values(source, [x.astype("u1"), Out((4, 32, 4), "u1")]), expected)
+
+
 def test_atomics_on_pairs_of_halves():
     source = """#include <cuda_bf16.h>
     extern "C" __global__ void k(__nv_bfloat162* out) { atomicAdd(out, __floats2bfloat162_rn(1, 0.5)); }"""

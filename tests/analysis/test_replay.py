@@ -119,6 +119,12 @@ def test_a_budget_that_is_used_up_is_incomplete(budget):
     assert (report.coverage, kinds(report, "incomplete"), kinds(report)) == ("none", {"limit"}, set())
 
 
+def test_a_bug_in_the_simulator_is_incomplete_and_says_so(monkeypatch):
+    monkeypatch.setattr("shoal.analysis.machine.grid.Grid.run", lambda grid: [][0])
+    (finding,) = analyze(reversal(0), {"x": X}).findings
+    assert (finding.kind, finding.severity) == ("internal", "incomplete") and "IndexError" in finding.message
+
+
 def test_inputs_that_do_not_suit_the_plan_are_bad_usage():
     with pytest.raises(UsageError, match=r"'x' must be float32\[500, 64\], not float64"):
         simulate(reversal(0), {"x": X.astype("f8")})

@@ -1,7 +1,7 @@
 """Each rule of Synccheck has a good kernel and its broken twin."""
 
 import pytest
-from simulated import check_twins, kinds, statements
+from simulated import Out, check_twins, kinds, run_cuda, statements
 
 from shoal.analysis import Budget
 
@@ -50,6 +50,19 @@ def test_ctas_that_wait_for_more_than_the_device_holds_are_deadlocked():
     fitting, overfull = (statements(body, grid=grid, block=1024, target="sm_80") for grid in (216, 217))
     assert not fitting.findings
     assert kinds(overfull) == {"deadlock"} and "The device is full" in overfull.findings[0].message
+
+
+def test_the_grid_barrier_of_cooperative_groups():
+    source = """#include <cooperative_groups.h>
+    extern "C" __global__ void k(float* part, float* out) {
+      int i = blockIdx.x * blockDim.x + threadIdx.x;
+      part[i] = i;
+      cooperative_groups::this_grid().sync();
+      out[i] = part[255 - i];
+    }"""
+    report = run_cuda(source, [Out(256), Out(256)], grid=4, block=64, cooperative=True)
+    assert not report.findings and report.outputs[1].tolist() == list(range(255, -1, -1))
+    assert kinds(run_cuda(source, [Out(256), Out(256)], grid=4, block=64)) == {"trap"}
 
 
 def test_a_lock_that_every_lane_of_a_warp_takes():

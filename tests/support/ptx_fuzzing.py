@@ -1,4 +1,4 @@
-"""Damages PTX at random. Whatever comes of it must be run or refused, and never raise."""
+"""Damages PTX at random. Whatever comes of it must be run or refused, and never break the simulator."""
 
 import re
 
@@ -40,12 +40,12 @@ def damaged(text, rng):
 
 
 def fuzz_once(kernel, rng):
-    """Returns the damaged text and its report."""
-    text = damaged(kernel.plan().modules[0].text, rng)
-    try:
-        return text, kernel.analyze(with_ptx(kernel.plan(), text), budget=_BUDGET)
-    except Exception as error:
-        error.add_note(
-            f"{kernel}, with: {sorted(set(text.splitlines()) - set(kernel.plan().modules[0].text.splitlines()))!r:.600}"
-        )
-        raise
+    """Returns the report on a damaged copy of the kernel."""
+    original = kernel.plan().modules[0].text
+    text = damaged(original, rng)
+    report = kernel.analyze(with_ptx(kernel.plan(), text), budget=_BUDGET)
+    failures = [finding.message for finding in report.findings if finding.kind == "internal"]
+    assert not failures, (
+        f"{failures[0]}\n{kernel}, with {set(text.splitlines()) - set(original.splitlines())!r:.600}"
+    )
+    return report

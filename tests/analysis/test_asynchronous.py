@@ -1,0 +1,158 @@
+"""Hopper's and Blackwell's rules, each with a good kernel and its broken twin."""
+
+import json
+
+import pytest
+from corpus import KERNELS
+from mutants import mutants
+from simulated import Out, check_twins, kinds, one_launch, ptx_of, statements
+
+from shoal.analysis import analyze
+from shoal.analysis.perfetto import trace_json
+
+FENCE = 'PTX("fence.proxy.async;" ::);'
+READY = "if (t == 0) init(bar, 1); __syncthreads();"
+EXPECT = 'PTX("mbarrier.arrive.expect_tx.shared.b64 _, [%0], {};" ::"r"(at(bar)));'
+LOAD = 'PTX("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], 256, [%2];" ::"r"(at(s)), "l"(x), "r"(at(bar)));'
+STORE = 'PTX("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], 256; cp.async.bulk.commit_group;" ::"l"(out), "r"(at(s)));'
+DRAIN = 'PTX("cp.async.bulk.wait_group{} 0;" ::);'
+FILLED = "s[t] = x[t];" + FENCE + "__syncthreads();"
+BULK = {
+    "a load in flight": (READY + "if (t == 0) {" + EXPECT.format(256) + LOAD + "} $ out[t] = s[t]; wait(bar, 0);", "wait(bar, 0);", "__syncthreads();", "race"),
+    "the count of bytes": (READY + "if (t == 0) {" + EXPECT.format("$") + LOAD + "} wait(bar, 0);", "256", "272", "deadlock"),
+    "a stage reloaded while it is read": (READY + "for (int i = 0; i < 2; ++i) { if (t == 0) {" + EXPECT.format(256) + LOAD + "} wait(bar, i); out[t] += s[t]; $ }", "__syncthreads();", "__syncwarp();", "race"),
+    "the proxy fence": ("s[t] = x[t]; $ __syncthreads(); if (t == 0) {" + STORE + DRAIN.format("") + "}", FENCE, "", "race"),
+    "a proxy fence too early": ("s[t] = x[t]; $ if (t == 0) {" + STORE + DRAIN.format("") + "}", "__syncthreads(); if (t == 0)" + FENCE, "if (t == 0)" + FENCE + "__syncthreads();", "race"),
+    "a store's source": (FILLED + "if (t == 0) {" + STORE + "$ s[0] = 0;" + DRAIN.format("") + "}", DRAIN.format(".read"), "", "race"),
+    "a store's target": (FILLED + "if (t == 0) {" + STORE + DRAIN.format("$") + "out[100] = out[0]; }", "", ".read", "race"),
+    "an exit with a store in flight": (FILLED + "if (t == 0) {" + STORE + "$ }", DRAIN.format(".read"), "", "race"),
+}  # fmt: skip
+
+MEET = 'PTX("barrier.cluster.arrive{}; barrier.cluster.wait;" ::);'
+PEER = "(float*)__cluster_map_shared_rank({}, blockIdx.x ^ 1)"
+READ_PEER = f"out[64 * blockIdx.x + t] = ({PEER.format('s')})[t];"
+ARRIVE_AT_PEER = f'PTX("mbarrier.arrive.release.cluster.b64 _, [%0];" ::"l"({PEER.format("bar")}));'
+CLUSTERS = {
+    "a peer's memory": ("s[t] = x[t];" + MEET.format("$") + READ_PEER + MEET.format(""), "", ".relaxed", "race"),
+    "a peer that has exited": ("s[t] = x[t];" + MEET.format("") + READ_PEER + "$", MEET.format(".relaxed"), "", "race"),
+    "a peer's barrier": ("if (t == 0) { init(bar, 64); $ }" + MEET.format(".relaxed") + ARRIVE_AT_PEER + "wait(bar, 0);", 'PTX("fence.mbarrier_init.release.cluster;" ::);', "", "barrier"),
+    "a rank outside the cluster": ("s[t] = x[t];" + MEET.format("") + READ_PEER.replace("^ 1", "^ $") + MEET.format(""), "1", "2", "out_of_bounds"),
+}  # fmt: skip
+
+TILE = (
+    "for (int i = t; i < 512; i += 128) s[i] = 0;"
+    + FENCE
+    + "__syncthreads(); unsigned long long tile = at(s) >> 4 | 8ull << 16 | 16ull << 32;"
+)
+WGMMA = (
+    TILE
+    + """float d[4]; PTX("wgmma.fence.sync.aligned;" ::);
+    asm volatile("wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0, %1, %2, %3}, %4, %4, 0, 1, 1, 0, 0;"
+                 : "=f"(d[0]), "=f"(d[1]), "=f"(d[2]), "=f"(d[3]) : "l"(tile) : "memory");
+    PTX("wgmma.commit_group.sync.aligned;" ::);"""
+)
+WAIT = 'asm volatile("wgmma.wait_group.sync.aligned {};" : "+f"(d[0]) :: "memory");'
+HOPPER = {
+    "an accumulator in flight": (WGMMA + WAIT.format("$") + "out[t] = d[0] + 1;", "0", "1", "race"),
+    "a tile in use": (WGMMA + "$ __syncthreads(); s[t] = 1;" + WAIT.format(0), WAIT.format(0), "", "race"),
+}  # fmt: skip
+
+ALLOCATE = """if (t < 32) PTX("tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [%0], 32;" ::"r"(at(bar + 1)));
+    __syncthreads(); unsigned base = *(unsigned*)(bar + 1), own = base + (t / 32 << 21); float v = x[t];"""
+FREE = 'if (t < 32) PTX("tcgen05.dealloc.cta_group::1.sync.aligned.b32 %0, 32;" ::"r"(base));'
+PUT = 'PTX("tcgen05.st.sync.aligned.32x32b.x1.b32 [%0], {%1};" ::"r"(own), "f"(v));'
+GET = 'asm volatile("tcgen05.ld.sync.aligned.32x32b.x1.b32 {%0}, [%1];" : "=f"(v) : "r"(own) : "memory"); out[t] = v;'
+STORED = 'PTX("tcgen05.wait::st.sync.aligned;" ::);'
+PRODUCT = (
+    READY
+    + TILE
+    + ALLOCATE
+    + """if (t == 0) PTX(
+    "tcgen05.fence::after_thread_sync; tcgen05.mma.cta_group::1.kind::f16 [%0], %1, %1, 0x8020010, 0;"
+    "tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%2];"
+    ::"r"(base), "l"(tile & ~(16ull << 32) | 1ull << 46), "r"(at(bar)));"""
+)
+BLACKWELL = {
+    "a store in flight": (ALLOCATE + PUT + "$" + GET + "__syncthreads();" + FREE, STORED, "", "race"),
+    "freed in use": (ALLOCATE + PUT + STORED + GET + "$" + FREE, "__syncthreads();", "", "race"),
+    "used when freed": (ALLOCATE + PUT + STORED + "__syncthreads();" + FREE + "__syncthreads(); $", "", GET, "out_of_bounds"),
+    "never freed": (ALLOCATE + "$", FREE, "", "leak"),
+    "another warp's lanes": (ALLOCATE + "own ^= $;" + PUT + STORED + "__syncthreads();" + FREE, "1", "64 << 16", "out_of_bounds"),
+    "a product in flight": (PRODUCT + "$" + GET + "wait(bar, 0); __syncthreads();" + FREE, "wait(bar, 0);", "__syncthreads();", "race"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", BULK)
+def test_bulk_copies(name):
+    check_twins(*BULK[name])
+
+
+@pytest.mark.parametrize("name", CLUSTERS)
+def test_clusters(name):
+    check_twins(*CLUSTERS[name], grid=2, cluster=(2, 1, 1))
+
+
+@pytest.mark.parametrize("name", HOPPER)
+def test_wgmma(name):
+    check_twins(*HOPPER[name], block=128, shared=2048)
+
+
+@pytest.mark.parametrize("name", BLACKWELL)
+def test_tensor_memory(name):
+    check_twins(*BLACKWELL[name], block=128, shared=2048, target="sm_100a")
+
+
+def test_a_store_that_every_lane_issues_is_an_advisory():
+    report = statements(FILLED + STORE + DRAIN.format(""))
+    assert [(finding.kind, finding.severity) for finding in report.findings] == [("race", "advisory")]
+
+
+def test_warpgroups_cannot_take_more_registers_than_others_give_up():
+    body = 'if (t < 128) PTX("setmaxnreg.dec.sync.aligned.u32 40;" ::); else PTX("setmaxnreg.inc.sync.aligned.u32 $;" ::);'
+    check_twins(body, "232", "240", "deadlock", block=384)
+
+
+def test_running_clusters_take_over_those_that_have_not_started():
+    body = READY + """for (unsigned tile = blockIdx.x, phase = 0, more = 1; more; phase ^= 1) {
+        out[tile] += 1; out[128 + tile] = tile != blockIdx.x;""" + EXPECT.format(16) + """
+        PTX("clusterlaunchcontrol.try_cancel.async.shared::cta.mbarrier::complete_tx::bytes.b128 [%0], [%1];"
+            ::"r"(at(s)), "r"(at(bar)));
+        wait(bar, phase);
+        asm volatile("{ .reg .b128 r; .reg .pred p; ld.shared.b128 r, [%2];"
+            "clusterlaunchcontrol.query_cancel.is_canceled.pred.b128 p, r; selp.u32 %0, 1, 0, p;"
+            "clusterlaunchcontrol.query_cancel.get_first_ctaid::x.b32.b128 %1, r; }"
+            : "=r"(more), "=r"(tile) : "r"(at(s)) : "memory"); }"""  # fmt: skip
+    report = statements(body, grid=9, block=1, target="sm_100a")
+    assert (report.findings, report.coverage) == ((), "full")
+    assert report.outputs[0][:10].tolist() == [1] * 9 + [0] and report.outputs[0][128:].sum() == 6
+
+
+@pytest.mark.parametrize(
+    ("waits", "expected"), [('asm volatile("griddepcontrol.wait;" ::: "memory");', set()), ("", {"race"})]
+)
+def test_a_dependent_launch_waits_before_it_touches_what_the_last_one_wrote(waits, expected):
+    source = f'extern "C" __global__ void k(float* out) {{ {waits} out[threadIdx.x] += 1; }}'
+    plan, inputs = one_launch(ptx_of(source), [Out(32, zeroed=True)], programmatic_serialization=True)
+    assert (
+        kinds(analyze(plan.model_copy(update={"steps": (*plan.steps, plan.steps[-1])}), inputs)) == expected
+    )
+
+
+def named(name):
+    return next(kernel for kernel in KERNELS if str(kernel) == name)
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
+def test_mutants_of_a_tma_pipeline_are_caught_even_with_right_outputs(target):
+    kernel = named(f"half_matmul/triton_descriptors_sm_90a_sm_100a@{target}")
+    chosen = [m for m in mutants(kernel.plan()) if m.name in ("wrong byte count", "no mbarrier wait")]
+    reports = [kernel.analyze(mutant.plan) for mutant in chosen[:2] + chosen[-2:]]
+    assert all(map(kinds, reports)) and any(map(kernel.is_right, reports))
+
+
+def test_the_timeline_has_a_track_for_each_role_and_unit():
+    report = named("half_matmul/triton_specialized_sm_100a@sm_100a").analyze(timeline=True)
+    events = json.loads(trace_json(report, "sm_100a"))["traceEvents"]
+    tracks = [event["args"]["name"] for event in events if event["name"] == "thread_name"]
+    assert {"warps 0, 1, 2, 3", "tensor cores", "asynchronous copies"} < set(tracks)
+    assert any(event["name"].startswith("waits at mbarrier") and event["dur"] > 0 for event in events)
