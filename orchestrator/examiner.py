@@ -14,6 +14,8 @@ from ..plan.plan import Language, Plan
 from ..plan.signature import Axes, describe
 from ..zoo.entries import banned_files
 
+_SPOT_CHECK_BYTES = 8 << 20
+
 
 class Examination(NamedTuple):
     findings: tuple[Finding, ...]
@@ -33,6 +35,8 @@ class Examining(Protocol):
     def probe(self, plan: Plan, source: str, filename: str, seed: int) -> Examination: ...
 
     def sample(self, plan: Plan, source: str, filename: str, seed: int) -> Examination: ...
+
+    def spot_check(self, plan: Plan, source: str, filename: str, seed: int) -> Examination: ...
 
     def inspect(self, source: str, axes: Axes, what: What, after: str | None) -> str: ...
 
@@ -88,13 +92,15 @@ class Examiner:
             f"and the reference returns {', '.join(wanted) or 'nothing'}",
         )
 
-    def probe(self, plan: Plan, source: str, filename: str, seed: int) -> Examination:
+    def probe(
+        self, plan: Plan, source: str, filename: str, seed: int, trials: int | None = None
+    ) -> Examination:
         """Every checker on every input set, since what a kernel does may depend on its data."""
         findings: list[Finding] = []
         coverage: Coverage = "none"
         summary = ""
         with quiet.working():
-            for trial in self._oracle.trials(plan.axes, seed):
+            for trial in self._oracle.trials(plan.axes, seed, trials):
                 report = analysis.analyze(plan, trial.inputs, source=source, filename=filename, sample=True)
                 findings += report.findings
                 coverage, summary = report.coverage, report.summary
@@ -110,6 +116,12 @@ class Examiner:
             inputs = self._oracle.inputs(plan.axes, seed)
             report = analysis.analyze(plan, inputs, source=source, filename=filename, sample=True)
         return Examination(tuple(report.findings), report.coverage, report.summary)
+
+    def spot_check(self, plan: Plan, source: str, filename: str, seed: int) -> Examination:
+        """At a shape of the domain: the checkers, and one comparison if the reference is quick there."""
+        if self._oracle.input_bytes(plan.axes) > _SPOT_CHECK_BYTES:
+            return self.sample(plan, source, filename, seed)
+        return self.probe(plan, source, filename, seed, trials=1)
 
     def inspect(self, source: str, axes: Axes, what: What, after: str | None) -> str:
         contract = self._contract

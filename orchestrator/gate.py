@@ -109,7 +109,7 @@ class Gate:
         return Built(source, evaluation, filename, build.ruled_out, probes, rows, build.plans[len(fixed) :])
 
     def check(self, built: Built, client: str = "") -> Evaluation:
-        """The analyzers on the probes, and on each other shape that launches something the probes do not."""
+        """The analyzers on the probes and the domain, and on each row that launches what no probe does."""
         evaluation = self._analyze(built, every_row=False)
         if self._is_gpu or not self._may_run(evaluation):
             return evaluation
@@ -175,10 +175,13 @@ class Gate:
         for plan in built.probes:
             yield plan, self._examiner.probe(plan, *context)
         seen = {_code_and_steps(plan) for plan in built.probes}
-        for plan, always in (*((p, every_row) for p in built.rows), *((p, False) for p in built.others)):
-            if always or _code_and_steps(plan) not in seen:
+        for plan in built.rows:
+            if every_row or _code_and_steps(plan) not in seen:
                 seen.add(_code_and_steps(plan))
                 yield plan, self._examiner.sample(plan, *context)
+        for plan in built.others:
+            if plan.axes not in self._device_shapes:
+                yield plan, self._examiner.spot_check(plan, *context)
 
     def _on_device(
         self, built: Built, evaluation: Evaluation, client: str, kind: str = "bench"
