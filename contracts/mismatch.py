@@ -11,15 +11,19 @@ _SAMPLE = slice(0, 1 << 16)
 def describe_mismatch(got: np.ndarray, expected: Expected, comparison: Comparison, context: str) -> str:
     if comparison.diffuse:
         head = f"{expected.name} is less exact than the contract allows {context}"
+    elif got.size == 1:
+        head = f"{expected.name} is wrong {context}"
     else:
         head = f"{expected.name} is wrong in {comparison.wrong.sum():,} of {got.size:,} elements {context}"
     lines = [head, *(_element(got, expected, index, bound) for index, bound in comparison.worst)]
-    remarks = [] if comparison.diffuse else [where_wrong(comparison.wrong)]
-    return "\n".join([*lines, " ".join(filter(None, [*remarks, _how_wrong(got, expected, comparison)]))])
+    remarks = [] if comparison.diffuse or got.size == 1 else [where_wrong(comparison.wrong)]
+    return "\n".join(
+        [*lines, " ".join(filter(None, [*remarks, _how_wrong(got, expected, comparison)]))]
+    ).rstrip()
 
 
 def place(index: int, shape: tuple[int, ...]) -> str:
-    return str([int(i) for i in np.unravel_index(index, shape)])
+    return str([int(i) for i in np.unravel_index(index, shape or (1,))])
 
 
 def _element(got: np.ndarray, expected: Expected, index: int, bound: float) -> str:

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import math
 import sys
 import types
 from collections.abc import Callable, Mapping
@@ -36,6 +37,7 @@ def load_reference(contract: Contract, folder: Path) -> types.ModuleType:
     unpack_files({**contract.files, f"{REFERENCE_MODULE}.py": contract.reference}, folder)
     module = sys.modules[REFERENCE_MODULE] = types.ModuleType(REFERENCE_MODULE)
     module.__file__ = str(folder / f"{REFERENCE_MODULE}.py")
+    module.__dict__.update(torch=torch, F=torch.nn.functional, math=math)  # People leave these imports out.
     exec(compile(contract.reference, module.__file__, "exec"), module.__dict__)
     return module
 

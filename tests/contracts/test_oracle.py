@@ -174,6 +174,12 @@ def test_a_failing_reference_is_blamed_on_the_contract(body, words):
     assert words in str(refusal.value)
 
 
+def test_a_reference_may_leave_out_the_usual_imports():
+    contract = contract_of(X, "return x", SHAPE)
+    bare = contract.model_copy(update={"reference": "run = lambda x: F.relu(torch.abs(x)).sum() * math.pi"})
+    assert oracle_of(bare).outputs(contract.probes[0])[0].shape == ()
+
+
 def test_a_reference_that_names_the_gpu_runs_without_one():
     (trial,) = trials_of(X, "return x.cuda() + torch.ones(1, device='cuda')", count=1)
     assert np.array_equal(trial.outputs[0], trial.inputs["x"] + 1)

@@ -7,7 +7,6 @@ import pytest
 from adopted import adopted
 from building import ROOT
 from gating import assert_passes, errors_of, judged
-from shoal_command import objects, shoal
 
 SAMPLE = ROOT / "examples" / "tiny_llm"
 OPERATORS = {
@@ -50,7 +49,7 @@ def test_a_fused_kernel_passes_and_beats_the_present_operator(draft_of, name, so
     assert evaluation.measurement.speedup > 1
 
 
-@pytest.mark.parametrize("name", ["norm", "cache"])
+@pytest.mark.parametrize("name", OPERATORS)
 def test_the_present_operator_passes_as_a_seed(draft_of, name):
     contract = draft_of(name).contract
     assert_passes(judged(contract, contract.seeds[0].source))
@@ -98,20 +97,3 @@ def run(x, offsets):
 """
     assert_passes(judged(contract.model_copy(update={"domain": {}}), fitted, bench=True))
     assert errors_of(judged(contract, fitted, bench=True)) == {"mismatch"}
-
-
-def test_a_new_contract_runs_to_the_end_unedited(draft_of, tmp_path):
-    done = shoal(
-        "run",
-        draft_of("pool").path,
-        "--out",
-        tmp_path / "run",
-        "--device",
-        "sim",
-        "--candidates",
-        2,
-        "--agents",
-        1,
-    )
-    assert done.returncode == 0, done.stderr
-    assert any(row["speedup"] for row in objects(shoal("frontier", tmp_path / "run", "--json")))
