@@ -89,7 +89,7 @@ class CtaBarriers:
         if lanes.size != wave.size:
             ctas = np.flatnonzero(np.bincount(lanes.index // size))
             everyone = (ctas[:, None] * size + np.arange(size)).ravel()
-            if np.count_nonzero(wave.live[everyone]) != lanes.size:
+            if lanes.size != (len(everyone) if counts[0] else np.count_nonzero(wave.live[everyone])):
                 return False
         wave.launch.history.tick(op)
         wave.launch.tally.barriers += lanes.warps
@@ -153,7 +153,8 @@ class CtaBarriers:
             if (self._live_in(key[0]) - round.arrived.where(wave.live[round.arrived.at])).size:
                 return
             cta = np.arange(key[0] * self._size, (key[0] + 1) * self._size)
-            if len(exited := cta[~wave.live[cta]]) and wave.launch.checkers:
+            # A count promises that many arrivals, and an exit is not one.
+            if len(exited := cta[~wave.live[cta]]) and wave.launch.checkers and not round.count:
                 round.known.absorb(wave.clocks.of(Lanes(exited)))
         elif self._whole_warps(round.arrived) * WARP < round.count:
             return

@@ -69,7 +69,10 @@ class Findings:
         return f"{self.where(op)}  {self.text(op)}"
 
     def final(self, doubts_matter: bool) -> tuple[Finding, ...]:
-        found = [self._finished(key, doubts_matter) for key in self._found]
+        # An undefined value is often the consequence of another finding, so it comes after them.
+        found = [
+            self._finished(key, doubts_matter) for key in sorted(self._found, key=self.doubts.__contains__)
+        ]
         found.sort(key=lambda finding: ("error", "incomplete", "advisory").index(finding.severity))
         firsts = {(f.kind, f.severity): f for f in reversed(found)}.values()
         return tuple(f for i, f in enumerate(found) if i < MAX_FINDINGS or f in firsts)

@@ -33,7 +33,7 @@ class Lifetime:
         self._uses[cta, op, columns.tobytes()] = lane, columns, self._wave.launch.history.now, severity
 
     def witness(self, lanes: Lanes, happened: Knowledge) -> None:
-        """A relaxed arrival at the cluster's barrier makes nothing visible, but does keep the others alive."""
+        """A relaxed arrival at the cluster's barrier makes nothing visible, but keeps the others alive."""
         self._witnessed.setdefault(lanes.first // self._wave.clocks.span, Knowledge()).absorb(happened)
 
     def _check(self) -> None:

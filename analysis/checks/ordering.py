@@ -95,15 +95,14 @@ class Ordering:
     def _observe(self, lane: int, key: int, scope: int, acquires: bool) -> None:
         if (sequence := self._flags.sequences.get(key)) is None:
             return
-        if acquires:
-            self._acquire(lane, scope, sequence)
-        else:
+        self._acquire(lane, scope, sequence, relaxed=not acquires)
+        if not acquires:
             self._observed.setdefault(lane, {})[key] = scope, sequence
 
-    def _acquire(self, lane: int, scope: int, sequence: Sequence) -> None:
+    def _acquire(self, lane: int, scope: int, sequence: Sequence, relaxed: bool = False) -> None:
         clocks = self._clocks
         clocks.remote[lane] = self._flags.acquire(
-            int(clocks.remote[lane]), self._party(lane, scope), sequence
+            int(clocks.remote[lane]), self._party(lane, scope), sequence, relaxed
         )
         clocks.has_remote = True
 

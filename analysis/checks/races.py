@@ -19,38 +19,59 @@ _BARRIERS = ("bar.sync", "bar.cta", "bar.red", "barrier.")
 _LOOKBACK = 100_000
 
 
+# What a suspect turns out to be.
+_ORDERED, _RACE, _SAME_VALUE, _NOT_ACQUIRED = range(4)
+_REASONS = {
+    _SAME_VALUE: "Nothing orders them, but both write the same value.",
+    _NOT_ACQUIRED: (
+        "The first is released through a flag or counter, but the thread that reads that does not acquire it."
+        "\nTry `__threadfence()` after the read of the flag or the atomic."
+    ),
+}
+_PAST_L1 = {"volatile", "cg", "cv", "relaxed"}
+
+
 def judge(
     wave: "Wave", op: Op, places: "Places", notes: np.ndarray, suspects: np.ndarray, fenced: int
 ) -> None:
-    history = wave.launch.history
-    which, stamps = suspects[:, 0], suspects[:, 1]
-    lanes, mine, theirs = (
-        places.lanes[which],
-        int(history.kinds[history.now]),
-        history.kinds[stamps & h.TIME_MASK],
-    )
-    racing = np.ones(len(stamps), bool)
-    if wave.clocks.has_remote and not mine & h.NONCOHERENT:
-        crosses = mine & h.ASYNC_PROXY and not mine & h.WRITE
-        racing = ~_known_remotely(wave, lanes, stamps, fenced if crosses else 0)
-    if op.addressed_by_data:
-        racing &= ~wave.guessing[lanes // wave.shape.cta_lanes]
-    plain_writes = (theirs & (h.WRITE | h.SCOPE_MASK) == h.WRITE) & (
-        mine & (h.WRITE | h.SCOPE_MASK) == h.WRITE
-    )
-    harmless = plain_writes & (theirs >> h.WIDTH_SHIFT == places.width) & (notes[which] & CHANGED == 0)
-    rows = np.flatnonzero(racing)
+    findings, lanes, stamps = wave.launch.findings, places.lanes[suspects[:, 0]], suspects[:, 1]
+    cases = _classify(wave, op, lanes, stamps, notes[suspects[:, 0]], fenced)
+    rows = np.flatnonzero(cases)
     wave.launch.tally.lane_work += 40 * len(stamps)
-    for key, group in grouped((stamps[rows] & h.TIME_MASK) << 1 | harmless[rows]):
-        earlier, pairs = history.op_at(key >> 1), rows[group]
-        folded = ("race", key & 1, frozenset((op.place[1:], earlier.place[1:])), op.place.line or op.pc)
-        if not wave.launch.findings.repeats(folded, len(pairs)):
+    for key, group in grouped((stamps[rows] & h.TIME_MASK) << 2 | cases[rows]):
+        earlier, case, pairs = wave.launch.history.op_at(key >> 2), key & 3, rows[group]
+        # With the writer's release done, only a stale line in the reader's L1 cache could go wrong.
+        is_fresh = case == _NOT_ACQUIRED and op.stores is None and bool(_PAST_L1 & set(op.opcode.split(".")))
+        severity = "advisory" if case == _SAME_VALUE or is_fresh else "error"
+        folded = ("race", severity, frozenset((op.place[1:], earlier.place[1:])), op.place.line or op.pc)
+        if not findings.repeats(folded, len(pairs)):
             _, stamp, place = suspects[pairs[0]].tolist()
-            text = _Race(wave, op, int(lanes[pairs[0]]), stamp).text(place, bool(key & 1))
-            wave.launch.findings.add(folded, "race", op, text, "advisory" if key & 1 else "error")
+            findings.add(
+                folded, "race", op, _Race(wave, op, int(lanes[pairs[0]]), stamp).text(place, case), severity
+            )
 
 
-def _known_remotely(wave: "Wave", lanes: np.ndarray, stamps: np.ndarray, via: int) -> np.ndarray:
+def _classify(
+    wave: "Wave", op: Op, lanes: np.ndarray, stamps: np.ndarray, notes: np.ndarray, fenced: int
+) -> np.ndarray:
+    kinds = wave.launch.history.kinds
+    mine, theirs = int(kinds[wave.launch.history.now]), kinds[stamps & h.TIME_MASK]
+    # The same width, and both plain writes.
+    alike = ((theirs ^ mine) & ~h.ASYNC_PROXY == 0) & (mine & (h.WRITE | h.SCOPE_MASK) == h.WRITE)
+    cases = np.where(alike & (notes & CHANGED == 0), _SAME_VALUE, _RACE)
+    if wave.clocks.has_remote and not mine & h.NONCOHERENT:
+        via = fenced if mine & h.ASYNC_PROXY and not mine & h.WRITE else 0
+        cases[_known_remotely(wave, lanes, stamps, via, relaxed=False)] = _ORDERED
+        if len(rest := np.flatnonzero(cases == _RACE)):
+            cases[rest[_known_remotely(wave, lanes[rest], stamps[rest], via, relaxed=True)]] = _NOT_ACQUIRED
+    if op.addressed_by_data:
+        cases[wave.guessing[lanes // wave.shape.cta_lanes]] = _ORDERED
+    return cases
+
+
+def _known_remotely(
+    wave: "Wave", lanes: np.ndarray, stamps: np.ndarray, via: int, relaxed: bool
+) -> np.ndarray:
     flags, span = wave.launch.flags, wave.clocks.span
     clusters, times = stamps >> h.CLUSTER_SHIFT, stamps & h.TIME_MASK
     columns = stamps >> h.TIME_BITS & h.COLUMN_MASK
@@ -62,7 +83,7 @@ def _known_remotely(wave: "Wave", lanes: np.ndarray, stamps: np.ndarray, via: in
         fenced_here |= wave.clocks.rows[wave.clocks.view[lanes], via + lanes % span] > times
     for root, group in grouped(wave.clocks.remote[lanes]):
         members, flags.steps = positions[group], 0
-        rows = flags.known(root, int(times[members].min()), set(clusters[members].tolist()))
+        rows = flags.known(root, int(times[members].min()), set(clusters[members].tolist()), relaxed)
         wave.launch.tally.lane_work += 3000 * flags.steps
         wave.launch.check_budget()
         for cluster, part in grouped(clusters[members]):
@@ -88,7 +109,7 @@ class _Race:
         self._is_thread = self._column < self._span
         self._same_cta = self._same_cluster and self._column // cta_lanes == lane % self._span // cta_lanes
 
-    def text(self, place: int, harmless: bool) -> str:
+    def text(self, place: int, case: int) -> str:
         wave, findings = self._wave, self._wave.launch.findings
         width = min(self._mine, self._theirs) >> h.WIDTH_SHIFT
         me = f"thread {self._lane % wave.shape.cta_lanes}"
@@ -98,7 +119,7 @@ class _Race:
         ]
         sizes = [max(len(row[i]) for row in rows) for i in range(3)]
         table = ["  " + "  ".join([*(row[i].ljust(sizes[i]) for i in range(3)), row[3]]) for row in rows]
-        reason = "Nothing orders them, but both write the same value." if harmless else self._reason(place)
+        reason = _REASONS.get(case) or self._reason(place)
         return "\n".join([f"{describe(wave, place, width)}, {wave.cta_name(self._lane)}", *table, reason])
 
     def _who(self) -> str:
@@ -125,6 +146,11 @@ class _Race:
                 "Wait for it (its group or its mbarrier), then synchronize with the thread that waited."
             )
         if not self._same_cta and (place >> r.REGION_SHIFT >= r.FIRST_GLOBAL):
+            if self._wave.launch.communicates:
+                return (
+                    "They are in different CTAs, and no release reaches from one to the other."
+                    "\nTry `__threadfence()`, not a narrower fence, before the write of the flag."
+                )
             return (
                 "Nothing orders them: they are in different CTAs.\n"
                 "Try atomics, a second launch, or a flag with release and acquire at `gpu` scope."

@@ -43,6 +43,7 @@ class _Node(NamedTuple):
     parents: frozenset[int]
     acquirer: Party | None = None
     observed: Sequence | None = None
+    relaxed: bool = False  # The read has been made, but nothing has acquired it. It explains a race.
 
 
 class Flags:
@@ -55,19 +56,19 @@ class Flags:
         nodes -= {0}
         return self._add(_Node(nodes)) if len(nodes) > 1 else max(nodes, default=0)
 
-    def acquire(self, known: int, acquirer: Party, observed: Sequence) -> int:
+    def acquire(self, known: int, acquirer: Party, observed: Sequence, relaxed: bool) -> int:
         last = self._nodes[known]
-        if last.observed is observed and last.acquirer == acquirer:
+        if last.observed is observed and (last.acquirer, last.relaxed) == (acquirer, relaxed):
             return known
-        return self._add(_Node(frozenset([known]), acquirer, observed))
+        return self._add(_Node(frozenset([known]), acquirer, observed, relaxed))
 
-    def known(self, root: int, since: int, clusters: set[int]) -> dict[int, np.ndarray]:
+    def known(self, root: int, since: int, clusters: set[int], relaxed: bool) -> dict[int, np.ndarray]:
         """For each of these clusters, the row that `root` knows of it. Exact for times from `since`."""
         rows: dict[int, np.ndarray] = {}
         pending, seen, walked = [root], {0, root}, set()
         while pending:
             node = self._nodes[pending.pop()]
-            releases = self._observed(node, since, walked)
+            releases = self._observed(node, since, walked) if relaxed or not node.relaxed else []
             self.steps += 1 + len(releases)
             for release in (r for r in releases if r.party.cluster in clusters):
                 rows[release.party.cluster] = _raised(rows.get(release.party.cluster), release)

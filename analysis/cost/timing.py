@@ -24,7 +24,8 @@ from .trace import COPY_ENGINE, SIGNAL, TENSOR_CORES, UNITS, WAIT, Trace
 # fmt: off
 PIPE_CYCLES = {
     "int": (1, 5), "fp32": (1, 4), "fp64": (2, 9), "special": (4, 24), "convert": (2, 14),
-    "shared": (2, 28), "global": (2, DRAM_LATENCY_CYCLES), "tensor": (4, 30), "control": (4, 4), "free": (0, 0),
+    "shared": (2, 28), "global": (2, DRAM_LATENCY_CYCLES), "tensor": (4, 30), "control": (4, 4),
+    "free": (0, 0),
 }
 # fmt: on
 _ISSUE, _LATENCY, _ORDER = range(3)

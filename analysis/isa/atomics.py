@@ -15,7 +15,7 @@ from ..machine.wave import Wave
 from ..ptx.syntax import Unsupported
 from .floating import extreme, format_of
 from .formats import F32
-from .memory import SCOPE, SHARED, Access
+from .memory import SCOPE, SHARED, Access, is_register
 from .table import Array, gathered, instruction, scatter
 
 Update = Callable[..., Array]
@@ -120,6 +120,9 @@ def atomic(d: Decoder) -> Run:
     dtype = DTYPES[type]
     access = Access(d, operands[0], d["space"], dtype.itemsize * count)
     sources = [d.sources(operand, type, count) for operand in operands[1 : 3 if d["update"] == "cas" else 2]]
+    op.compares = (
+        op.reads[-2 * count : -count] if d["update"] == "cas" and all(map(is_register, operands[1:3])) else []
+    )
     dests = d.dests(dest, type, count) if dest is not None and getattr(dest, "text", "") != "_" else []
     op.pipe = "shared" if "shared" in access.name else "global"
     op.stores, op.loads, op.is_strong = (

@@ -18,7 +18,8 @@ _WHOLE = f"b16 b32 b64 {INTEGERS}"
 # fmt: off
 _INTEGER_TESTS: dict[str, Test] = {
     "eq": operator.eq, "ne": operator.ne, "lt": operator.lt, "le": operator.le, "gt": operator.gt,
-    "ge": operator.ge, "lo": lambda a, b: unsigned(a) < unsigned(b), "ls": lambda a, b: unsigned(a) <= unsigned(b),
+    "ge": operator.ge,
+    "lo": lambda a, b: unsigned(a) < unsigned(b), "ls": lambda a, b: unsigned(a) <= unsigned(b),
     "hi": lambda a, b: unsigned(a) > unsigned(b), "hs": lambda a, b: unsigned(a) >= unsigned(b),
 }
 _FLOAT_TESTS: dict[str, Test] = {

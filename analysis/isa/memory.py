@@ -12,7 +12,7 @@ from ..machine.lanes import Lanes
 from ..machine.op import Run
 from ..machine.port import Actor, Places
 from ..machine.wave import Wave
-from ..ptx.syntax import Address, Operand, Unsupported
+from ..ptx.syntax import Address, Name, Operand, Unsupported
 from .table import gathered, instruction, scatter
 
 SHARED = "shared shared::cta shared::cluster"
@@ -41,14 +41,18 @@ class Access:
         return wave.port.locate(self.op, lanes.index, self.pointer.of(wave, lanes), self.space, self.width)
 
 
+def is_register(operand: Operand) -> bool:
+    return isinstance(operand, Name) and operand.variable is not None and operand.variable.space == "reg"
+
+
 def element_type(d: Decoder, operand: Operand) -> tuple[str, int]:
     """The type that the registers are read as, and how many there are."""
     count = int(d.modifiers.get("vector", "")[1:] or 1)
     if d.type == "b128":
         return "b64", 2 * count
     # Bits move unchanged, but a constant is written in the instruction's type.
-    is_register = all(hasattr(part, "variable") for part in d.elements(operand, count))
-    return f"b{d.type[1:]}" if d.type[0] == "f" and is_register else d.type, count
+    in_registers = all(map(is_register, d.elements(operand, count)))
+    return f"b{d.type[1:]}" if d.type[0] == "f" and in_registers else d.type, count
 
 
 def _price(d: Decoder, access: Access) -> None:
@@ -94,12 +98,14 @@ def ld(d: Decoder) -> Run:
     actor = Actor(NONCOHERENT if d["nc"] else 0)
 
     def plain(wave: Wave, lanes: Lanes) -> None:
-        scatter(wave, lanes, dests, wave.port.read(op, access.places(wave, lanes), actor).view(dtype))
+        # A stale first guess of a compare-and-swap loop costs one more turn, so atomics may race with it.
+        values = wave.port.read(op, access.places(wave, lanes), Actor(GPU) if op.is_a_guess else actor)
+        scatter(wave, lanes, dests, values.view(dtype))
 
     def strong(wave: Wave, lanes: Lanes) -> None:
         places = access.places(wave, lanes)
-        # A volatile load of shared memory that steers nothing reads data, not a flag: it counts on timing.
-        is_data = d["sem"] == "volatile" and places.is_shared and not op.steers
+        # A volatile load that steers nothing reads data, not a flag, and so counts on timing.
+        is_data = d["sem"] == "volatile" and not op.steers and not op.is_a_guess
         values = wave.port.read(op, places, Actor(0 if is_data else scope))
         scatter(wave, lanes, dests, values.view(dtype))
         if wave.launch.orders_through_memory:

@@ -158,7 +158,7 @@ def relinquish(d: Decoder) -> Run:
     )
 
 
-# For each shape: the lanes of tensor memory, the registers for each repeat, and where thread t keeps register i.
+# For each shape: its lanes, the registers for each repeat, and where thread t keeps register i.
 _SHAPES: dict[str, tuple[int, int, Callable[[Array, Array], tuple[Array, Array]]]] = {
     "32x32b": (32, 1, lambda t, i: (t, i)),
     "16x64b": (16, 1, lambda t, i: (t // 4 + t % 2 * 8, t // 2 % 2 + 2 * i)),

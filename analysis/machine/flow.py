@@ -88,7 +88,13 @@ def trace_data(ops: list[Op]) -> None:
     deciding = (r for op in ops for r in (op.reads if op.jump else op.reads[: op.guard is not None]))
     steering = _closure([*deciding, *(r for op in ops for r in op.addresses)], sources)
     data = _closure((-2 - op.pc for op in ops if op.loads in ("global", "")), uses)
+    copies: dict[int, list[int]] = defaultdict(list)
+    for op in (op for op in ops if op.opcode.startswith("mov.")):
+        for register in op.writes:
+            copies[register] += op.reads
+    guesses = _closure((register for op in ops for register in op.compares), copies)
     for op in ops:
+        op.is_a_guess = any(register in guesses for register in op.writes)
         op.steers = any(register in steering for register in op.writes)
         op.addressed_by_data = any(register in data for register in op.addresses)
 

@@ -42,12 +42,14 @@ class Op:
     addresses: list[int] = field(default_factory=list)
     loads: str | None = None  # The state space, if it reads memory into registers.
     stores: str | None = None
+    compares: list[int] = field(default_factory=list)  # What a compare-and-swap expects to find.
     is_strong: bool = False  # It is an atomic, or a load that may see another thread's store.
     # Set by the analysis of flow.
     rank: int = 0  # Lanes at the lowest rank run first, which brings divergent lanes together again.
     is_join: bool = False
     steers: bool = False  # Its result reaches a branch, a guard or an address.
     addressed_by_data: bool = False
+    is_a_guess: bool = False  # Its result becomes what a compare-and-swap expects.
 
     @property
     def successors(self) -> list[int]:

@@ -93,7 +93,7 @@ def main(python: str) -> int:
         print(f"{name}\t{seconds:.3f} s\t{theirs:.3f} s\t{result}", flush=True)
     mean = statistics.geometric_mean(ratios)
     print(
-        f"{len(ratios)} kernels with a verdict from both: {mean:.1f} times as fast, at least {min(ratios):.1f} (target 3)"
+        f"{len(ratios)} verdicts from both: {mean:.1f} times as fast (target 3), at least {min(ratios):.1f}"
     )
     return int(mean < 3)
 

@@ -56,9 +56,7 @@ def main() -> int:
     warm_up()
     seconds, report = timed(matmul(256, 256, 256))
     rate = report.launches[0].thread_instructions / seconds / 1e6
-    print(
-        f"256-cubed tiled matmul: {seconds:.3f} s, {rate:.0f} million thread instructions a second (target 100)"
-    )
+    print(f"256-cubed matmul: {seconds:.3f} s, {rate:.0f} million thread instructions a second (target 100)")
     ratios = []
     for name, shape in (("CTAs", (2560, 256, 256)), ("depth", (256, 256, 2560))):
         ratios.append(timed(matmul(*shape), repeats=2)[0] / seconds)
@@ -67,9 +65,7 @@ def main() -> int:
     print(f"peak memory: {peak_gb:.2f} GB (target 2)")
     times = [timed(plan)[0] for plan in case_plans().values()]
     median = statistics.median(times)
-    print(
-        f"{len(times)} shared cases: median {median:.3f} s, slowest {max(times):.3f} s (target for the median 0.2)"
-    )
+    print(f"{len(times)} shared cases: median {median:.3f} s (target 0.2), slowest {max(times):.3f} s")
     return int(rate < 100 or max(ratios) > 12 or peak_gb > 2 or median > 0.2)
 
 

@@ -1,5 +1,8 @@
 """Hopper's and Blackwell's rules, each with a good kernel and its broken twin."""
 
+# A case takes one line, so that the tables read as tables.
+# ruff: noqa: E501
+
 import json
 
 import pytest

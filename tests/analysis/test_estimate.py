@@ -1,5 +1,8 @@
 """The counters are exact on simple patterns, and what matters on hardware moves the estimate its way."""
 
+# A case takes one line, so that the tables read as tables.
+# ruff: noqa: E501
+
 import numpy as np
 import pytest
 from simulated import Out, one_launch, ptx_of, statements

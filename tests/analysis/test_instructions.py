@@ -1,5 +1,8 @@
 """What compilers emit for libraries, calls, collectives, atomics and matrices, against NumPy."""
 
+# A case takes one line, so that the tables read as tables.
+# ruff: noqa: E501
+
 import math
 
 import ml_dtypes

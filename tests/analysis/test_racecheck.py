@@ -1,5 +1,8 @@
 """Each rule of Racecheck has a good kernel and its broken twin."""
 
+# A case takes one line, so that the tables read as tables.
+# ruff: noqa: E501
+
 import numpy as np
 import pytest
 from simulated import Out, check_twins, kinds, run_cuda, statements
@@ -32,6 +35,8 @@ TWINS = {
 HANDOVER = "if (t) return; if (blockIdx.x == {writer}) {{ out[0] = 1; {release} }} else {{ {acquire} out[1] = out[0]; }}"
 FENCED = {"release": "__threadfence(); *(volatile int*)flag = 1;", "acquire": POLL + "__threadfence();"}
 ACROSS_CTAS = {
+    "volatile data under a lock": ("if (t) return; while (atomicCAS(flag, 0, 1)) {} __threadfence(); *(volatile float*)out += 1; $ atomicExch(flag, 0);", "__threadfence();", "", "race"),
+    "the first guess of a swap loop": ("int old = *flag, guess; do old = $; while (old != guess);", "atomicCAS(flag, guess = old, old + 1)", "atomicAdd(flag, guess = old) & 0", "race"),
     "the same output": ("out[t $] = blockIdx.x;", "+ 64 * blockIdx.x", "", "race"),
     "the scope of atomics": ("atomicAdd$(out, 1.f);", "", "_block", "race"),
     "a flag with no release": (HANDOVER.format(writer=0, **FENCED | {"release": "$ *(volatile int*)flag = 1;"}), "__threadfence();", "", "race"),
@@ -59,6 +64,15 @@ def test_ctas_of_different_waves_order_each_other_through_flags():
     for order in ("blockIdx.x", "gridDim.x - 1 - blockIdx.x"):
         report = statements(chain.replace("$", order), grid=40, block=1024)
         assert not report.findings and report.outputs[0][0] == 40
+
+
+def test_a_release_that_is_not_acquired_is_an_advisory_only_if_the_read_passes_the_l1_cache():
+    last = "if (t) return; out[blockIdx.x] = 1; __threadfence(); if (atomicAdd(flag, 1)) out[2] = (($ float*)out)[1 - blockIdx.x];"
+    for qualifier, severity in (("volatile", "advisory"), ("", "error")):
+        (finding,) = statements(last.replace("$", qualifier), grid=2).findings
+        assert (
+            finding.severity == severity and "`__threadfence()` after the read of the flag" in finding.message
+        )
 
 
 def test_equal_stores_are_an_advisory_and_unequal_ones_a_race():

@@ -1,5 +1,8 @@
 """Each rule of Synccheck has a good kernel and its broken twin."""
 
+# A case takes one line, so that the tables read as tables.
+# ruff: noqa: E501
+
 import pytest
 from simulated import Out, check_twins, kinds, run_cuda, statements
 
@@ -8,7 +11,8 @@ from shoal.analysis import Budget
 READY = "if (t == 0) { init(bar, %d); init(bar + 1, 32); } __syncthreads();"
 SYNC = 'PTX("bar.sync %0, %1;" ::"r"({}), "r"({}));'
 TWINS = {
-    "a barrier in a divergent branch": ("if (t $) { __syncthreads(); out[t] = 1; } else { out[t] = 2; __syncthreads(); }", "< 32", "& 1", "barrier"),
+    "an arrival at another barrier": ('if (t >= 32) { s[t] = x[t]; PTX("bar.arrive 1, 64;" ::); return; }' + SYNC.format("$", 64) + "out[t] = s[t + 32];", "1", "2", "race"),
+    "a barrier in a divergent branch": ("if (t $) { __syncthreads(); out[t] = 1; } else { out[t] = 2; __syncthreads(); }", "< 64", "& 1", "barrier"),
     "a full mask in a divergent branch": ("if (t < 16) out[t] = __shfl_xor_sync($, x[t], 1); __syncthreads();", "0xffff", "~0u", "deadlock"),
     "a lane outside its mask": ("out[t] = __ballot_sync($, x[t] > 3);", "~0u", "0xffff", "barrier"),
     "a shuffle from an exited lane": ("if (t >= 16) return; out[t] = __shfl_xor_sync(~0u, x[t], $);", "8", "16", "barrier"),

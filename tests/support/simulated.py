@@ -63,9 +63,10 @@ def kinds(report, severity="error"):
 
 
 _PRELUDE = r"""
+#define PTX(...) asm volatile(__VA_ARGS__ : "memory")
 __device__ unsigned at(const void* p) { return __cvta_generic_to_shared(p); }
-__device__ void init(void* b, int n) { asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(at(b)), "r"(n)); }
-__device__ void arrive(void* b) { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(at(b)) : "memory"); }
+__device__ void init(void* b, int n) { PTX("mbarrier.init.shared.b64 [%0], %1;" ::"r"(at(b)), "r"(n)); }
+__device__ void arrive(void* b) { PTX("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(at(b))); }
 __device__ bool test(void* b, int parity) {
   unsigned done;
   asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
@@ -73,7 +74,6 @@ __device__ bool test(void* b, int parity) {
   return done;
 }
 __device__ void wait(void* b, int parity) { while (!test(b, parity)) {} }
-#define PTX(...) asm volatile(__VA_ARGS__ : "memory")
 extern "C" __global__ void k(const float* x, float* out, int* flag) {
   __shared__ alignas(1024) float s[BYTES / 4];
   __shared__ long long bar[2];
