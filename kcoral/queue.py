@@ -13,10 +13,11 @@ from ..plan.errors import MachineFault, UsageError
 from ..plan.signature import Axes
 from .device import Device, Stopped, Watch
 from .job import DeviceStatus, Job, Result, Status
-from .turns import Turns
+from .turns import NoTurn, Turns
 
 ATTEMPTS = 3
 MAX_PENDING_JOBS = 1024
+MAX_COMPILED_JOBS = 128  # Each may hold a worker while it waits.
 MAX_KEPT_RESULTS = 4096
 MAX_KEPT_FILE_BYTES = 512 << 20
 CLOSE_WITHIN_S = 10
@@ -39,6 +40,7 @@ class Queue:
         self.turns = Turns(list(self.devices))
         self._pause_s = pause_s  # Before a retry, times the number of faults so far.
         self._lock = threading.Lock()
+        self._compiled_jobs = threading.Semaphore(MAX_COMPILED_JOBS)
         self._entries: dict[str, _Entry] = {}
         self._kept: dict[str, int] = {}  # The bytes in each ended job's files, oldest first.
         self._finished = self._retried = 0
@@ -139,11 +141,11 @@ class Queue:
                 return self._attempt(job, devices, watch)
             except Stopped as stop:
                 return Result(findings=(stop.finding,))
-            except MachineFault:
+            except MachineFault as fault:
                 faults += 1
                 if self.closed:
                     return Result()
-                if faults == ATTEMPTS:
+                if faults == ATTEMPTS or isinstance(fault, NoTurn):
                     raise
             with self._lock:
                 self._retried += 1
@@ -151,7 +153,7 @@ class Queue:
 
     def _attempt(self, job: Job, devices: list[Device], watch: Watch) -> Result:
         watch.start(float("inf"))
-        with devices[0].compiled(job, watch) as compiled:
+        with self._compiled_jobs, devices[0].compiled(job, watch) as compiled:
             asked = time.monotonic()
             with self.turns.turn(job.client, [d.name for d in devices], watch, job.wait_s) as name:
                 began = time.monotonic()

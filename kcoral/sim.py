@@ -91,7 +91,7 @@ class Simulation:
             report, guess = self._price(self.job.plans[row], on_secrets)
             rows.append(self._timing(row, coverage, guess))
             readings.append(reading_of(self.job.plans[row], report, guess, self.job.source))
-        return scored(self.job, self._cell(), rows, self.findings, "\n".join(readings))
+        return scored(self.job, self._cell(), rows, [*self.findings, *_unchecked(rows)], "\n".join(readings))
 
     def profile(self) -> Result:
         plan = self.job.plans[self.job.row]
@@ -109,8 +109,7 @@ class Simulation:
         for trial in self.oracle.trials(plan.axes, self.job.seed, MAX_TRIALS):
             report = self._simulate(plan, trial.inputs)
             self._note(plan, trial.judge(report.outputs, report.inputs_after, only=report.known))
-            self._note(plan, _if_nothing_was_compared(report))
-            first = first or (report.coverage, estimate(plan, report))
+            first = first or (_compared(report), estimate(plan, report))
             instructions += sum(launch.thread_instructions for launch in report.launches)
             if instructions > INSTRUCTIONS_FOR_TRIALS:
                 break
@@ -190,11 +189,17 @@ class Simulation:
             raise Stopped(stops[0])
 
 
-def _if_nothing_was_compared(report: Report) -> list[Finding]:
-    if not report.known or any(mask.any() for mask in report.known):
-        return []
-    message = "the row is too large to simulate whole, and its sampled CTAs settle no element of an output"
-    return [Finding(kind="unchecked", severity="advisory", message=message)]
+def _compared(report: Report) -> Coverage:
+    return "none" if report.known and not any(mask.any() for mask in report.known) else report.coverage
+
+
+def _unchecked(rows: list[RowTiming]) -> list[Finding]:
+    shapes = "; ".join(describe(row.axes) for row in rows if row.checked == "none")
+    message = (
+        f"at {shapes} no output could be compared: the row is too large to simulate whole, and its sampled "
+        "CTAs settle no element by themselves. Use a real device, or smaller rows."
+    )
+    return [Finding(kind="limit", severity="incomplete", message=message)] if shapes else []
 
 
 def _suits(oracle: Oracle, axes: Axes) -> bool:

@@ -12,9 +12,9 @@ from ...plan.finding import Finding
 from ...sandbox import Workers
 from .. import quiet
 from ..device import Stopped, Watch
-from ..job import Job, Result
+from ..job import Job
 from ..timing.arena import bytes_for
-from ..timing.device import MeasuringDevice
+from ..timing.device import WORKER_ENVIRONMENT, MeasuringDevice
 from ..timing.orders import Ceilings, Open
 from ..timing.pairs import Reading
 from ..timing.roofline import Peaks
@@ -33,7 +33,9 @@ class CpuDevice(MeasuringDevice):
 
     def __init__(self, *, allow_unsandboxed: bool = False) -> None:
         workers = Workers(
-            [f"{__package__}.worker"], allow_unsandboxed=allow_unsandboxed, env=KEEP_FREED_MEMORY
+            [f"{__package__}.worker"],
+            allow_unsandboxed=allow_unsandboxed,
+            env=KEEP_FREED_MEMORY | WORKER_ENVIRONMENT,
         )
         super().__init__("cpu", processor_name(), workers, allow_unsandboxed)
         self._core = timing_core()
@@ -43,13 +45,15 @@ class CpuDevice(MeasuringDevice):
     def refusal(self, target: str) -> str | None:
         return None if target == "cpu" else f"runs only contracts whose target is cpu, not {target}"
 
-    def run(self, job: Job, compiled: Stand, watch: Watch) -> Result:
+    @contextmanager
+    def compiled(self, job: Job, watch: Watch) -> Iterator[Stand]:
         if job.kind == "profile" and job.tool != "auto":
             raise UsageError(f"the profiler `{job.tool}` is for GPU kernels; the cpu device times each step")
-        if (needed := bytes_for(compiled.plans)) > psutil.virtual_memory().total // 4:
+        if (needed := bytes_for((*job.plans, *job.extra_plans))) > psutil.virtual_memory().total // 4:
             message = f"the Plan's buffers take {needed >> 20} MiB, over a quarter of this host's memory"
             raise Stopped(Finding(kind="limit", message=message))
-        return super().run(job, compiled, watch)
+        with super().compiled(job, watch) as candidate:
+            yield candidate
 
     def opening(self) -> Open:
         return Open(core=self._core)

@@ -22,8 +22,8 @@ METHOD = "wall clock from outside, one core, cold L2"
 class Worker:
     def __init__(self, channel: socket.socket, arena: int, load: Load) -> None:
         self._channel, self._arena_file = channel, arena
-        modules = {module for plan in load.plans for module in plan.modules}
-        self._libraries = {module: llvm.load(module) for module in modules}
+        modules = {module.text: module for plan in load.plans for module in plan.modules}
+        self._libraries = {text: llvm.load(module) for text, module in modules.items()}
         self._script = Script(load, self._bind_call)
         self._bound = Bound([], [])
 
@@ -46,17 +46,19 @@ class Worker:
             self._channel.send(SIGNAL)
 
     def survey(self) -> Reply:
+        """Only the steps' shares are read, so a single step need not run again."""
         steps = self._bound.steps
-        return Reply(
-            baseline=self._script.baseline_name,
-            parts=tuple(Part(name=s.name[:200], library=s.library, time_us=_time_us(s.work)) for s in steps),
+        parts = tuple(
+            Part(name=step.name[:200], library=step.library, time_us=_time_us(step.work) if steps[1:] else 1)
+            for step in steps
         )
+        return Reply(baseline=self._script.baseline_name, parts=parts)
 
     def _bind_call(self, index: int, step: Call, addresses: Sequence[int]) -> Work:
         def address_of(view: View) -> int:
             return addresses[view.buffer] + view.offset * itemsize(view.dtype)
 
-        return self._libraries[self._script.plans[index].modules[step.module]].bind(step, address_of)
+        return self._libraries[self._script.plans[index].modules[step.module].text].bind(step, address_of)
 
 
 def ceilings() -> Reply:

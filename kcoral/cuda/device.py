@@ -12,7 +12,7 @@ from ...sandbox import Workers
 from ..device import Watch
 from ..job import Job, Result
 from ..profile.hardware import Profiler
-from ..timing.device import MeasuringDevice
+from ..timing.device import WORKER_ENVIRONMENT, MeasuringDevice
 from ..timing.orders import Open
 from ..timing.pairs import Reading
 from ..timing.roofline import Peaks, allows_tf32
@@ -47,7 +47,7 @@ class CudaDevice(MeasuringDevice):
             [f"{__package__}.worker", *preload],
             allow_unsandboxed=allow_unsandboxed,
             gpu=True,
-            env={"CUDA_VISIBLE_DEVICES": self.visible_as},
+            env={"CUDA_VISIBLE_DEVICES": self.visible_as, **WORKER_ENVIRONMENT},
             import_path=import_path,
         )
         super().__init__(f"cuda:{index}", self.card.name, workers, allow_unsandboxed)

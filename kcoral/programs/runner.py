@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...plan.errors import UsageError
-from ...sandbox import Limits, spawn
+from ...sandbox import Level, Limits, spawn
 from ...sandbox.level import choose_level
 from .. import quiet
 from ..api import MAX_BODY_BYTES
@@ -57,7 +57,7 @@ class Capture:
 class ProgramRunner:
     def __init__(self, queue: Queue, allow_unsandboxed: bool = False) -> None:
         self._queue, self._cards = queue, cards_of(queue)
-        self._level = choose_level(None, allow_unsandboxed)
+        self._level: Level = choose_level(None, allow_unsandboxed)
         self._closed = False
 
     def execute(

@@ -26,6 +26,7 @@ from .roofline import Peaks, floor_of
 from .runner import Runner
 from .stand import Role, Stand
 
+WORKER_ENVIRONMENT = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}  # Its pool of compilers would outlive its work.
 KEPT_BASELINES = 4
 HEADROOM_BYTES = 16 << 30  # A worker's memory, beyond its arena.
 

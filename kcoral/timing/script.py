@@ -1,5 +1,6 @@
 """Inside a worker: a Plan, or a baseline, bound to this replay's addresses and ready to call."""
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ...compiler import library
+from ...contracts import Contract
 from ...contracts.reference.baseline import Loaded, load_baseline
 from ...plan.dtypes import itemsize
 from ...plan.plan import Plan
@@ -106,7 +108,7 @@ class Script:
     def _bind_baseline(self, plan: Plan, memory: Memory) -> Bound:
         contract = self._load.baseline_of
         assert contract is not None
-        baseline = self._baseline = self._baseline or load_baseline(contract, Path.cwd())
+        baseline = self._baseline = self._baseline or _load_baseline(contract)
         arguments = [
             memory.tensor(plan.inputs[spec.name]) if isinstance(spec, TensorSpec) else spec.value
             for spec in contract.signature(plan.axes).inputs
@@ -119,3 +121,12 @@ class Script:
             [Action("prepare", True, prepare)],
             [Action(baseline.name, True, lambda: baseline.run(*arguments))],
         )
+
+
+def _load_baseline(contract: Contract) -> Loaded:
+    baseline = load_baseline(contract, Path.cwd())
+    # Past eight shapes, torch.compile would quietly run eagerly.
+    if config := sys.modules.get("torch._dynamo.config"):
+        for limit in ("recompile_limit", "accumulated_recompile_limit"):
+            setattr(config, limit, getattr(config, limit) * len(contract.rows))
+    return baseline

@@ -201,3 +201,10 @@ def test_a_duel_is_against_the_rival_and_not_the_baseline(cpu):
     rival = doubling_job(contract).plans
     result = cpu.run(doubling_job(contract, {"kind": "duel", "baseline_plans": rival}))
     assert result.findings == () and result.measurement.cell.baseline == "a rival"
+
+
+def test_buffers_beyond_the_hosts_memory_are_refused_before_they_are_mapped(cpu):
+    job = doubling_job()
+    huge = (*job.plans[0].buffers, *[Buffer(role="scratch", nbytes=1 << 38)] * 1000)
+    plans = (job.plans[0].model_copy(update={"buffers": huge}),)
+    assert kinds(cpu.run(job.model_copy(update={"plans": plans}))) == ["limit"]

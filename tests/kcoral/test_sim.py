@@ -102,3 +102,13 @@ def test_the_demos_rows_run_whole():
     with closing(Queue([SimDevice(allow_unsandboxed=True)])) as queue:
         result = queue.run(built_job(contract.seeds[0].source, contract, queue.extra_shapes(contract)))
     assert {row.checked for row in result.measurement.rows} == {"full"}
+
+
+def test_a_row_of_which_nothing_was_compared_is_incomplete(sim):
+    source = cuda_doubling("if (i < n) atomicAdd(out, x[i]);").replace("empty_like(x)", "zeros_like(x[:1])")
+    contract = contract_of(
+        FIELDS, reference="def run(x): return x.sum(0, keepdim=True)", rows=[{"N": 1 << 18}]
+    )
+    result = sim.run(built_job(source, contract))
+    assert [finding.severity for finding in result.findings] == ["incomplete"]
+    assert result.measurement.rows[0].checked == "none"
