@@ -90,7 +90,7 @@ class Actor:
         with self._lock:
             if self._handle is None:
                 time.sleep(max(0.0, self._last_death + min(2**self._deaths / 2 - 1, 30) - time.monotonic()))
-            if self._closed:  # A call after Ray's shutdown would start a new Ray, with its own defaults.
+            if self._closed:
                 raise MachineFault("the fleet has been shut down")
             self._handle = self._handle or self._create()
             return self._handle

@@ -16,7 +16,7 @@ from ..plan.errors import MachineFault, UsageError
 _ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Else `uv run` builds a second environment, or hangs.
-    "RAY_DEDUP_LOGS": "0",
+    "RAY_ENABLE_AUTO_CONNECT": "0",  # Else a late call would start a new Ray, with its own defaults.
 }
 _EMBEDDED = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Gives loopback on Linux too.

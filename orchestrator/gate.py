@@ -23,6 +23,7 @@ from .baseline import tuned_baseline
 from .examiner import Examination, Examiner, Examining
 from .techniques import techniques_of
 
+_SMALL_ROW_BYTES = 32 << 20
 _NOT_ANALYZED = Finding(
     kind="unanalyzed",
     severity="advisory",
@@ -109,7 +110,7 @@ class Gate:
         return Built(source, evaluation, filename, build.ruled_out, probes, rows, build.plans[len(fixed) :])
 
     def check(self, built: Built, client: str = "") -> Evaluation:
-        """The analyzers on the probes and the domain, and on each row that launches what no probe does."""
+        """The analyzers on the probes and the domain, and on each row that is small or unlike the probes."""
         evaluation = self._analyze(built, every_row=False)
         if self._is_gpu or not self._may_run(evaluation):
             return evaluation
@@ -179,6 +180,11 @@ class Gate:
             if every_row or _code_and_steps(plan) not in seen:
                 seen.add(_code_and_steps(plan))
                 yield plan, self._examiner.sample(plan, *context)
+            elif sum(view.nbytes for view in plan.inputs.values()) <= _SMALL_ROW_BYTES:
+                # A probe speaks for this row, so it can only add a fault, as when code branches on a size.
+                examination = self._examiner.sample(plan, *context)
+                if examination.coverage != "none" or verdict_of(examination.findings) == "error":
+                    yield plan, examination
         for plan in built.others:
             if plan.axes not in self._device_shapes:
                 yield plan, self._examiner.spot_check(plan, *context)

@@ -44,7 +44,7 @@ def test_a_racy_kernel_launched_only_at_a_scored_shape_is_rejected(gate):
 
 def test_a_barrier_skipped_only_at_a_scored_shape_is_rejected(gate):
     source = TREE.replace("sum;\n  __syncthreads();", "sum;\n  if (n < 2048) __syncthreads();")
-    assert kinds(gate.bench(gate.build(source))) == {"race"}
+    assert kinds(gate.check(gate.build(source))) == kinds(gate.bench(gate.build(source))) == {"race"}
 
 
 def test_a_finding_quotes_the_authors_line(gate):
