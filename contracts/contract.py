@@ -1,6 +1,7 @@
 """The job, frozen: it holds every text that it needs, and every default."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -60,8 +61,10 @@ class Contract(Record):
 
     @model_validator(mode="after")
     def _shapes_work_out(self) -> Self:
-        if "/" in self.name or not self.name.isprintable() or self.name.startswith("."):
-            raise Problem(("name",), "it names a folder, so it cannot hold a slash or begin with a dot")
+        if re.search(r"^\.|[/\x00-\x1f\x7f-\x9f]", self.name):
+            raise Problem(
+                ("name",), "it names a folder, so it takes no slash, control character or leading dot"
+            )
         if not any(spec.is_tensor for spec in self.inputs.values()):
             raise Problem(
                 ("inputs",), "at least one input must be a tensor, like {shape: [N], dtype: float32}"
@@ -126,25 +129,6 @@ class Contract(Record):
             for row, speedup in zip(self.rows, speedups, strict=True)
             if row.min_speedup is not None and speedup < row.min_speedup
         ]
-
-    def laxities(self) -> list[str]:
-        """Each way in which this contract asks less than the defaults do."""
-        said = [
-            f"tolerance.{key} is {value:g}, where the default is {default:g}"
-            for (key, value), (_, default) in zip(self.tolerance, Tolerance(), strict=True)
-            if value > default
-        ]
-        if self.precision not in ("native", "float64"):
-            said.append(f"precision is {self.precision}")
-        if self.library_ops:
-            said.append(f"library calls are allowed: {', '.join(self.library_ops)}")
-        if self.allow_incomplete:
-            said.append("a candidate that the analyzers could not finish may be timed")
-        narrowed = [name for name, spec in self.inputs.items() if spec.is_tensor and not spec.host
-                    and (spec.range or spec.generator or spec.value is not None)]  # fmt: skip
-        if narrowed:
-            said.append(f"the contract narrows the values of {', '.join(narrowed)}")
-        return said
 
     def to_yaml(self) -> str:
         """As a person would type it, without the seeds and the frozen files."""

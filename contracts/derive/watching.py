@@ -154,7 +154,7 @@ class Recorder:
             given |= {name: state[key] for name, key in self.state.items()}
         self.first = self.first or given
         tensors = {name: value for name, value in given.items() if isinstance(value, torch.Tensor)}
-        scalars = {name: value for name, value in given.items() if name not in tensors}
+        scalars = {name: value for name, value in given.items() if not isinstance(value, torch.Tensor)}
         key = repr([scalars, [(t.shape, t.stride(), t.dtype) for t in tensors.values()]])
         if key in self.calls:
             self.calls[key] = self.calls[key].model_copy(update={"count": self.calls[key].count + 1})

@@ -201,8 +201,3 @@ def test_a_good_mean_does_not_hide_a_row_below_its_minimum(load):
     contract = load(changed("weight: 3", "min_speedup: 1"))
     assert contract.shortfalls([16, 1]) == []
     assert "M=8 N=100" in contract.shortfalls([16, 0.9])[0].message
-
-
-def test_laxities_are_listed(load):
-    assert load(changed("tolerance: {atol: 0.0001}", "")).laxities() == []
-    assert len(load(PLAIN + "precision: tf32\nlibrary_ops: all\nallow_incomplete: yes\n").laxities()) == 4
