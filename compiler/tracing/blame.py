@@ -35,7 +35,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 def _message(error: BaseException) -> str:
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__))
     if any(file.endswith("cpp_extension.py") for file in files):
-        return "a C++ extension cannot be traced; give its device code to shoal.compiler.cuda and launch it there"
+        return "a C++ extension cannot be traced; launch its device code through shoal.compiler.cuda"
     match error:
         case SystemExit():
             return f"the candidate exits (status {error.code}) before its Plan is complete"
