@@ -25,7 +25,7 @@ def _mark(blocks: np.ndarray, places: np.ndarray, flag: int) -> int:
         block = (place & OFFSET_MASK) >> _BLOCK_SHIFT
         found |= blocks[block]
         blocks[block] |= flag
-    return found
+    return int(found)
 
 
 class Backlog(Generic[_T]):

@@ -21,9 +21,11 @@ def _byte_range(offset: int, width: int) -> str:
 
 def _in_shared(wave: "Wave", offset: int, width: int, sized: bool) -> str:
     def distance(span: tuple[str, int, int]) -> int:
-        return max(span[1] - offset, offset - span[1] - span[2] + 1, 0 if span[2] else 600)
+        return max(span[1] - offset, offset - span[1] - span[2] + 1, 0)
 
-    span = min(wave.launch.shared_spans, key=distance)
+    # Dynamic memory of no size is named only if there is no other.
+    spans = [span for span in wave.launch.shared_spans if span.nbytes] or wave.launch.shared_spans
+    span = min(spans, key=distance)
     size = f" of {span.nbytes}" if sized else ""
     return f"shared memory `{variable_name(span.name)}`, {_byte_range(offset - span.start, width)}{size}"
 

@@ -125,7 +125,7 @@ def _record(
             first, cluster = lane - lane % span, (how[FIRST_SERIAL] + lane // span) << h.COLUMN_BITS
         me, row, grain = cluster | (lane - first), rows[view[lane]], pages[page] & 7
         mine = (me + how[BLOCK] if how[UNIT] < 0 else cluster | how[UNIT]) << h.TIME_BITS | how[TIME]
-        strong = scope << _SCOPE_SHIFT | _cta_of(mine, how) << _CTA_SHIFT if scope else 0
+        strong = int(scope << _SCOPE_SHIFT | _cta_of(mine, how) << _CTA_SHIFT) if scope else 0
         base = (pages[page] >> 3) + ((offset & (_PAGE - 1)) >> grain)
         old_write = old_heads = new_write = new_heads = -1
         for cell in range(base, base + (width >> grain)):
@@ -231,11 +231,13 @@ class Shadow:
                 self._collect(kinds)
 
     def _collect(self, kinds: np.ndarray) -> None:
-        size, count = len(self._nodes), 0
-        while not count:
+        size = len(self._nodes)
+        while True:
             self._require(size)
             cells, nodes = self._cells[: self._used[_CELLS]].copy(), np.empty((size, 2), np.int64)
             count = _compact(cells, self._nodes, nodes, kinds, np.zeros(h.COLUMN_MASK + 1, np.int64))
+            if count:
+                break
             size *= 2
         self._cells[: len(cells)], self._nodes, self._used[_NODES] = cells, nodes, count
         # Collecting costs a pass over the cells and the live nodes, so it must stay rare beside both.

@@ -58,8 +58,8 @@ def _operands(d: Decoder, type: str) -> tuple[list[int], Callable[..., Array]]:
     return [*sources, other], lambda outcome, c: _COMBINE[d["combine"]](outcome, c != negated)
 
 
-@instruction("setp", _WHOLE, **_ON_INTEGERS)
-@instruction("setp", FLOATS, **_ON_FLOATS)
+@instruction("setp", _WHOLE, "int", **_ON_INTEGERS)
+@instruction("setp", FLOATS, "int", **_ON_FLOATS)
 def setp(d: Decoder) -> Run:
     test, (sources, combine) = _test(d, d.type), _operands(d, d.type)
     first, second = d.pair(d.operands[0])
@@ -73,8 +73,8 @@ def setp(d: Decoder) -> Run:
     return applied_to_all(both, [d.dest(first, "pred"), d.dest(second, "pred")], sources)
 
 
-@instruction("set", f"u16 s16 u32 s32 f32 f16 bf16, {_WHOLE}", **_ON_INTEGERS)
-@instruction("set", f"u16 s16 u32 s32 f32 f16 f16x2 bf16 bf16x2, {FLOATS}", **_ON_FLOATS)
+@instruction("set", f"u16 s16 u32 s32 f32 f16 bf16, {_WHOLE}", "int", **_ON_INTEGERS)
+@instruction("set", f"u16 s16 u32 s32 f32 f16 f16x2 bf16 bf16x2, {FLOATS}", "int", **_ON_FLOATS)
 def set_value(d: Decoder) -> Run:
     result, source = d.types
     test, (sources, combine) = _test(d, source), _operands(d, source)

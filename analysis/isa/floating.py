@@ -1,6 +1,5 @@
 """Floating-point arithmetic. Approximate instructions give the correctly rounded result."""
 
-import operator
 from collections.abc import Callable
 from fractions import Fraction
 
@@ -192,7 +191,7 @@ def absolute(d: Decoder) -> Run:
 
 @instruction("neg", FLOATS, "fp32", ftz="ftz")
 def negate(d: Decoder) -> Run:
-    return _build(d, operator.neg, 1)
+    return _build(d, np.negative, 1)
 
 
 def extreme(a: Array, b: Array, largest: bool, keeps_nan: bool = False) -> Array:

@@ -1,5 +1,7 @@
 """Integer arithmetic."""
 
+from typing import Any
+
 import numpy as np
 
 from ..machine.decoder import Decoder
@@ -128,7 +130,7 @@ def _register_packed(name: str, function: np.ufunc) -> None:
     for type, half in (("u16x2", np.uint16), ("s16x2", np.int16)):
 
         @lanewise(name, type, "T T T", relu="relu")
-        def packed(a: Array, b: Array, relu: str, half: type = half) -> Array:
+        def packed(a: Array, b: Array, relu: str, half: Any = half) -> Array:
             result = function(a[:, None].view(half), b[:, None].view(half))
             return np.ascontiguousarray(np.maximum(result, 0) if relu else result).view(np.uint32)[:, 0]
 

@@ -72,6 +72,7 @@ def _require_scope(d: Decoder) -> None:
 @instruction(
     "ld",
     _TYPES,
+    "global",
     space=f"global const local param param::entry param::func {SHARED}",
     sem="weak volatile relaxed acquire",
     cache="ca cg cs lu cv",
@@ -136,6 +137,7 @@ def _parameter(d: Decoder, access: Access, address: Operand, dests: list[int], d
 @instruction(
     "st",
     _TYPES,
+    "global",
     space=f"global local param param::func {SHARED}",
     sem="weak volatile relaxed release",
     cache="wb cg cs wt",

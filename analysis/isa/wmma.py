@@ -69,8 +69,8 @@ class _Tile:
         return lines.reshape(-1, self._lines, self._pieces, self._width).swapaxes(1, 2)
 
 
-@instruction("wmma.load.sync", _MULTIPLICANDS, role="! a b", **_IN_MEMORY)
-@instruction("wmma.load.sync", ACCUMULATORS, role="! c", **_IN_MEMORY)
+@instruction("wmma.load.sync", _MULTIPLICANDS, "global", role="! a b", **_IN_MEMORY)
+@instruction("wmma.load.sync", ACCUMULATORS, "global", role="! c", **_IN_MEMORY)
 def load(d: Decoder) -> Run:
     dest, address, stride = (*d.expect(2, 3), None)[:3]
     assert dest is not None and address is not None
@@ -85,7 +85,7 @@ def load(d: Decoder) -> Run:
     return run
 
 
-@instruction("wmma.store.d.sync", ACCUMULATORS, **_IN_MEMORY)
+@instruction("wmma.store.d.sync", ACCUMULATORS, "global", **_IN_MEMORY)
 def store(d: Decoder) -> Run:
     address, source, stride = (*d.expect(2, 3), None)[:3]
     assert source is not None and address is not None

@@ -3,7 +3,7 @@
 import numpy as np
 
 from . import regions as r
-from .raw import compiled, inlined, peek, poke
+from .raw import address_of, compiled, inlined, peek, poke
 
 _EACH_BYTE = 0x0101010101010101
 # What `load` and `store` report, beside the state bits UNMAPPED and UNKNOWN.
@@ -69,7 +69,7 @@ def locate(
 @compiled
 def load(table: np.ndarray, places: np.ndarray, values: np.ndarray, width: int, notes: np.ndarray) -> int:
     """Fills `values`, and `notes` with what was amiss with each access. Returns the union of the notes."""
-    piece, out, union = min(width, 8), np.int64(values.ctypes.data), 0
+    piece, out, union = min(width, 8), address_of(values), 0
     ones = _EACH_BYTE >> (64 - 8 * piece)
     current, data, state = -1, 0, 0
     for i in range(len(places)):
@@ -93,7 +93,7 @@ def load(table: np.ndarray, places: np.ndarray, values: np.ndarray, width: int, 
 @compiled
 def store(table: np.ndarray, places: np.ndarray, values: np.ndarray, width: int, marks: np.ndarray) -> int:
     """Gives the bytes the state in `marks`, then replaces each mark by a note, as `load` does."""
-    piece, source, union = min(width, 8), np.int64(values.ctypes.data), 0
+    piece, source, union = min(width, 8), address_of(values), 0
     ones = _EACH_BYTE >> (64 - 8 * piece)
     for i in range(len(places)):
         region, offset, note = places[i] >> r.REGION_SHIFT, places[i] & r.OFFSET_MASK, 0

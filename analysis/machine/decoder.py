@@ -138,6 +138,8 @@ class Decoder:
     def pointer(self, operand: Operand, space: str, *, rest: int = 0) -> Pointer:
         if not isinstance(operand, Address) or len(operand.rest) != rest:
             raise Unsupported("an address has a form that is not modelled")
+        if abs(operand.offset) >> 62:
+            raise Unsupported("the offset of an address is too large")
         base = operand.base or Number(0)
         if isinstance(base, Number):
             return Pointer(self.source(base, "s64"), operand.offset)

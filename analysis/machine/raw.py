@@ -4,6 +4,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic
@@ -49,6 +50,11 @@ def _lower_fused(context: Any, builder: Any, signature: Any, arguments: Any) -> 
 _peek1, _peek2, _peek4, _peek8 = (_reader(bits) for bits in (8, 16, 32, 64))
 _poke1, _poke2, _poke4, _poke8 = (_writer(bits) for bits in (8, 16, 32, 64))
 fused: Any = intrinsic(lambda typing, a, b, c: (a(a, b, c), _lower_fused))
+
+
+@inlined
+def address_of(array: np.ndarray) -> Any:
+    return np.int64(array.ctypes.data)
 
 
 @inlined

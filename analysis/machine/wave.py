@@ -17,6 +17,7 @@ from .regions import Region
 from .shape import Identity
 
 _T = TypeVar("_T")
+Lane = int | np.ndarray  # NumPy's types do not tell an element of an array from an array.
 
 
 class Wave:
@@ -76,13 +77,13 @@ class Wave:
             self._polls.add(signature)
             self.launch.progress += 1
 
-    def cta_name(self, lane: int) -> str:
+    def cta_name(self, lane: Lane) -> str:
         return self.launch.cta_name(self.first_serial, int(lane))
 
-    def thread_name(self, lane: int) -> str:
+    def thread_name(self, lane: Lane) -> str:
         return f"thread {lane % self.shape.cta_lanes} of {self.cta_name(lane)}"
 
-    def report(self, kind: str, op: Op, lane: int, problem: str, advice: str = "", **how: str) -> None:
+    def report(self, kind: str, op: Op, lane: Lane, problem: str, advice: str = "", **how: str) -> None:
         findings = self.launch.findings
         if not findings.repeats(
             key := (
@@ -96,7 +97,7 @@ class Wave:
             text = f"{self.thread_name(lane)} {problem}\n  {findings.quote(op)}\n{advice}"
             findings.add(key, kind, op, text.rstrip(), **how)
 
-    def fail(self, kind: str, op: Op, lane: int, problem: str, advice: str = "") -> NoReturn:
+    def fail(self, kind: str, op: Op, lane: Lane, problem: str, advice: str = "") -> NoReturn:
         """Reports what would fault or hang the device, and ends the launch."""
         if self.guessing[lane // self.shape.cta_lanes] and (op.addressed_by_data or kind == "trap"):
             self.launch.findings.unverifiable(op)
@@ -104,7 +105,7 @@ class Wave:
             self.report(kind, op, lane, problem, advice)
         raise Halt
 
-    def refuse(self, op: Op, lane: int, problem: str) -> NoReturn:
+    def refuse(self, op: Op, lane: Lane, problem: str) -> NoReturn:
         """Ends the launch at something that is not modelled."""
         self.report("unsupported", op, lane, problem, severity="incomplete")
         raise Halt

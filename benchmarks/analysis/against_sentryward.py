@@ -34,12 +34,6 @@ print(json.dumps(min(runs)))
 _VERDICTS = ("race_free", "potential_race", "not_wellsynced", "invalid_lifecycle")
 
 
-def _scalar(data: bytes) -> dict[str, object]:
-    if data == bytes(8):  # Triton's trailing null pointers.
-        return {"type": "pointer", "value": None}
-    return {"type": f"u{8 * len(data)}", "value": int.from_bytes(data, "little")}
-
-
 def described(launch: Launch) -> dict[str, object]:
     numbered = list(enumerate(launch.args))
     return {
@@ -56,7 +50,9 @@ def described(launch: Launch) -> dict[str, object]:
             if isinstance(arg, Pointer)
         ],
         "arguments": [
-            {"parameter": i, **_scalar(arg.data)} for i, arg in numbered if isinstance(arg, Scalar)
+            {"parameter": i, "type": f"u{8 * len(arg.data)}", "value": int.from_bytes(arg.data, "little")}
+            for i, arg in numbered
+            if isinstance(arg, Scalar)
         ],
     }
 
@@ -79,9 +75,7 @@ def ours(plan: Plan) -> float:
 def main(python: str) -> int:
     warm_up()
     plans = case_plans() | {
-        str(k): k.plan()
-        for k in KERNELS
-        if "kernels" in k.path.parts and k.target < "sm_9" and "_1" not in k.target
+        str(k): k.plan() for k in KERNELS if "kernels" in k.path.parts and k.target.startswith("sm_8")
     }
     ratios = []
     for name, plan in plans.items():

@@ -44,6 +44,7 @@ REFUSED = [
     "bra over; tex.1d.v4.u32.s32 {%r1, %r2, %r3, %r4}, [to, {%r1}]; over:",
     "mov.u32 %r1, %pm0;",
     "mov.u32 %r12, 1;",
+    "ld.param.u32 %r1, [-9223372036854775808];",
     "#define ONE 1",
     "/* never closed",
     "// \0",
