@@ -5,14 +5,13 @@ import os
 import shlex
 import shutil
 import subprocess
-import sys
 import tempfile
 import threading
 import time
 from pathlib import Path
 from typing import IO, Any
 
-from ..sandbox import Limits, postbox, spawn
+from ..sandbox import PYTHON, Limits, postbox, spawn
 from ..zoo.entries import banned_files
 from .desk import Assignment, Ending, Failure, Message, ToolCall
 from .members import CommandMember
@@ -67,7 +66,7 @@ def _run(
     node = shutil.which("node")
     needed = [program, *([Path(node)] if node else [])]
     launcher = folder / "shoal"
-    launcher.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m shoal.cli "$@"\n')
+    launcher.write_text(f'#!/bin/sh\nexec {shlex.quote(PYTHON)} -P -m shoal.cli "$@"\n')
     launcher.chmod(0o755)
     environment = {
         "PATH": os.pathsep.join(

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import httpx
 from pydantic import SecretStr
 
-from ..plan.errors import UsageError
+from ..sandbox.errors import UsageError
 from .members import CommandMember, Credentials, Member, ModelMember, Price
 from .presets import PRESETS, command_line
 from .provider import litellm

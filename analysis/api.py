@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from ..plan.dtypes import NUMPY
-from ..plan.errors import UsageError
 from ..plan.finding import CANDIDATE_FILE, Finding
 from ..plan.plan import Plan
 from ..plan.view import View
+from ..sandbox.errors import UsageError
 from .budget import Budget
 from .checks.findings import Findings, InputWritten
 from .machine.launch import Conditions

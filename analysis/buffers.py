@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from ..plan.dtypes import NUMPY
-from ..plan.errors import UsageError
 from ..plan.plan import Plan
 from ..plan.view import View, contiguous_strides
+from ..sandbox.errors import UsageError
 from .machine.regions import FRESH, UNKNOWN, WRITTEN, Region
 
 

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from ..plan.errors import MachineFault, UsageError
+from ..sandbox.errors import MachineFault, UsageError
 from . import judging, lookup, reading, running, steering
 from .terminal import INCOMPLETE, USAGE, complain
 
@@ -43,6 +43,8 @@ app.add_typer(lookup.zoo, name="zoo")
 
 
 def main() -> None:
+    if not hasattr(os, "memfd_create"):  # Some conda builds are made against a C library that is too old.
+        _fail("Shoal needs Linux, and a Python that has os.memfd_create, as your system's does", USAGE)
     try:
         app(prog_name="shoal")
     except UsageError as error:

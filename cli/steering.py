@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Context, Exit, Option
 
-from ..plan.errors import UsageError
+from ..sandbox.errors import UsageError
 from .options import Json, RunDir, Templates, ZooFolders
 from .terminal import INCOMPLETE, complain, emit, say, status_of
 

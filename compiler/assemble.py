@@ -10,11 +10,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from ..plan.errors import MachineFault
 from ..plan.plan import Module
 from ..plan.record import Record
 from ..plan.steps import Launch
 from ..plan.target import target_named
+from ..sandbox.errors import MachineFault
 from .refusal import Refusal
 
 TOOL_SECONDS = 180

@@ -6,12 +6,12 @@ from typing import Self
 
 from pydantic import ValidationError
 
-from ..plan.errors import UsageError
 from ..plan.finding import Finding, verdict_of
 from ..plan.plan import Plan
 from ..plan.record import Record
 from ..plan.signature import Signature, describe
 from ..sandbox import Level, Limits, Outcome, Workers
+from ..sandbox.errors import UsageError
 from .cache import Built, Cache, key_of
 from .exchange import Listing, Reply, Request
 from .inspection import What, listing_of

@@ -10,8 +10,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from ..plan.errors import UsageError
 from ..plan.record import Record
+from ..sandbox.errors import UsageError
 
 RULED_OUT = "ruled_out"  # The kind of the finding that `require` gives.
 MAX_VALUES = 4096

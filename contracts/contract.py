@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal, Self, get_args
 import yaml
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from ..plan.errors import UsageError
 from ..plan.finding import Finding
 from ..plan.plan import Language
 from ..plan.record import Record, digest_of
 from ..plan.signature import Axes, Signature, describe
 from ..plan.target import TARGETS
+from ..sandbox.errors import UsageError
 from .document import Problem, nearest
 from .domain import domain_shapes
 from .expression import evaluate
@@ -29,6 +29,14 @@ def _known_target(name: str) -> str:
     if name not in TARGETS:
         raise ValueError(f"unknown target {name!r}; choose from {', '.join(TARGETS)}")
     return name
+
+
+def check_target(name: str) -> str:
+    """For a name from the command line."""
+    try:
+        return _known_target(name)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
 
 
 Words = Annotated[tuple[str, ...], BeforeValidator(listed)]

@@ -11,7 +11,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from ..plan.errors import UsageError
+from ..sandbox.errors import UsageError
 from .text import read_text
 
 Model = TypeVar("Model", bound=BaseModel)

@@ -10,10 +10,9 @@ from typing import Any
 
 from pydantic import ConfigDict
 
-from ..plan.errors import UsageError
 from ..plan.record import Record
-from ..plan.target import target_named
-from .contract import LANGUAGES, Contract
+from ..sandbox.errors import UsageError
+from .contract import LANGUAGES, Contract, check_target
 from .document import Document, Problem, nearest
 from .flatten import as_candidate
 from .frozen import FUNCTION, freeze, imported_by, names_defined, parsed
@@ -58,7 +57,7 @@ def contract_from(text: str, path: Path, *, target: str | None = None) -> Contra
         key: value for key, value in document.data.items() if value is not None or key not in _KEYS
     }
     if target is not None:
-        document.data["target"] = target_named(target).name
+        document.data["target"] = check_target(target)
     try:
         _Reader(document, Path(os.path.abspath(path)).parent).read()
     except Problem as problem:

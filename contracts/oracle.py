@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from ..plan.dtypes import itemsize
-from ..plan.errors import MachineFault, UsageError
 from ..plan.signature import Axes, TensorSpec, describe
 from ..plan.work import LibraryWork
 from ..sandbox import Level, Limits, Workers
+from ..sandbox.errors import MachineFault, UsageError
 from .contract import Contract
 from .draws import Arrays, distributions_of, draw_inputs, needs_own_code
 from .expected import Expected

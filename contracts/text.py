@@ -4,7 +4,7 @@ import codecs
 import os
 import stat
 
-from ..plan.errors import UsageError
+from ..sandbox.errors import UsageError
 
 MAX_FILE_BYTES = 4 << 20
 

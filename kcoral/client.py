@@ -8,10 +8,10 @@ import httpx
 from pydantic import ValidationError
 
 from ..contracts import Contract
-from ..plan.errors import MachineFault, UsageError
 from ..plan.finding import Finding
 from ..plan.record import Record
 from ..plan.signature import Axes
+from ..sandbox.errors import MachineFault, UsageError
 from .api import JOB_PATH, MAX_BODY_BYTES, MAX_WAIT_S, SHAPES_PATH, STATUS_PATH, Problem, Shapes
 from .job import Job, Result, Status
 

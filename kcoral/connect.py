@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from ..plan.errors import UsageError
 from ..plan.target import target_named
+from ..sandbox.errors import UsageError
 from .device import Device
 from .job import Bench
 from .queue import Queue

@@ -6,8 +6,8 @@ import re
 from ..contracts import Contract
 from ..contracts.domain import VARIANT, with_derived
 from ..contracts.expression import evaluate
-from ..plan.errors import UsageError
 from ..plan.signature import Axes
+from ..sandbox.errors import UsageError
 
 WHOLE_ELEMENTS = 1 << 21
 

@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ..contracts import Contract
-from ..plan.errors import MachineFault, UsageError
 from ..plan.signature import Axes
+from ..sandbox.errors import MachineFault, UsageError
 from .device import Device, Stopped, Watch
 from .job import DeviceStatus, Job, Result, Status
 from .turns import NoTurn, Turns

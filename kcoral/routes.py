@@ -11,8 +11,8 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import ValidationError
 
 from ..contracts import Contract
-from ..plan.errors import MachineFault, UsageError
 from ..plan.record import Record
+from ..sandbox.errors import MachineFault, UsageError
 from . import metrics
 from .access import Door, TooLarge, body_of, problem
 from .api import JOB_PATH, MAX_BODY_BYTES, MAX_WAIT_S, SHAPES_PATH, STATUS_PATH, Problem, Shapes

@@ -7,12 +7,12 @@ from ..compiler.policy import check_plan
 from ..contracts import Contract, Oracle
 from ..contracts.contract import LANGUAGES
 from ..contracts.oracle import reference_workers
-from ..plan.errors import UsageError
 from ..plan.finding import Finding
 from ..plan.measurement import Cell, Measurement, RowTiming
 from ..plan.plan import Plan
 from ..plan.signature import describe
 from ..sandbox import Workers
+from ..sandbox.errors import UsageError
 from .device import Stopped
 from .job import Job, Result, distinct
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 
 import uvicorn
 
-from ..plan.errors import UsageError
+from ..sandbox.errors import UsageError
 from .access import is_loopback
 from .connect import host_devices, local_queue
 from .programs.route import add_programs

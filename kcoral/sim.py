@@ -10,12 +10,12 @@ from ..analysis import Budget, Report, analyze
 from ..analysis.estimate import Estimate, estimate, price
 from ..analysis.perfetto import trace_json
 from ..contracts import Contract, Oracle
-from ..plan.errors import UsageError
 from ..plan.finding import Coverage, Finding
 from ..plan.measurement import Cell, RowTiming, Timing
 from ..plan.plan import Plan
 from ..plan.signature import Axes, describe
 from ..plan.target import TARGETS
+from ..sandbox.errors import UsageError
 from . import quiet
 from .device import Stopped, Watch
 from .job import Job, Result, distinct

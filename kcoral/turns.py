@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from ..plan.errors import MachineFault
+from ..sandbox.errors import MachineFault
 from .device import Watch
 
 LOOK_EVERY_S = 0.1  # How soon a waiting job notices that it was cancelled.

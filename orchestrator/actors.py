@@ -12,7 +12,7 @@ from ..agents.relay import Relay, attend
 from ..contracts import Contract
 from ..kcoral.connect import connect
 from ..kcoral.job import Bench
-from ..plan.errors import MachineFault, UsageError
+from ..sandbox.errors import MachineFault, UsageError
 from .admission import Unjudgeable
 from .examiner import Examiner, Examining
 from .search import SeatLost

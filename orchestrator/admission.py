@@ -11,15 +11,16 @@ from weakref import WeakValueDictionary
 from cachetools import LRUCache
 
 from ..kcoral.statistics import confirmed_faster, wins
-from ..plan.errors import MachineFault, UsageError
 from ..plan.evaluation import Duel, Evaluation
 from ..plan.finding import Finding
 from ..runs.rows import Candidate, Proposal, Submission
+from ..sandbox.errors import MachineFault, UsageError
 from .gate import Built, Judging
 from .run import Run
 
 _CANDIDATES_CACHED = 256
 _OUTAGE_S = 1800
+_FIRST_OUTAGE_S = 10  # A gate that has never worked is broken, not down.
 _TRIES_BEFORE_DOUBT = 3
 _APPROACH_CHARACTERS = 60
 _NOTE_CHARACTERS = 300
@@ -42,6 +43,7 @@ class Admission:
         self._run = run
         self._gate = gate
         self._last_id = run.store.last_id()
+        self._has_worked = False
         self._writing = threading.Lock()
         self._plan_locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         self._recent: LRUCache[int, Candidate] = LRUCache(_CANDIDATES_CACHED)
@@ -143,7 +145,9 @@ class Admission:
         began, recorded, tries = time.monotonic(), self._last_id, 0
         while True:
             try:
-                return action()
+                result = action()
+                self._has_worked = True
+                return result
             except Unjudgeable:
                 raise
             except MachineFault as fault:
@@ -152,7 +156,8 @@ class Admission:
                     raise Unjudgeable(str(fault)) from None
                 recorded = self._last_id if tries == 1 else recorded
                 self._run.journal.tell("fault", str(fault))
-                if time.monotonic() - began > _OUTAGE_S or self._run.halt.wait(min(2**tries, 60)):
+                patience_s = _OUTAGE_S if self._has_worked else _FIRST_OUTAGE_S
+                if time.monotonic() - began > patience_s or self._run.halt.wait(min(2**tries, 60)):
                     raise
 
     def _was_timed_since(self, id: int) -> bool:

@@ -9,8 +9,8 @@ from ..compiler.builder import Build
 from ..compiler.knobs import with_knobs
 from ..contracts import Contract
 from ..kcoral.job import Bench, Job
-from ..plan.errors import UsageError
 from ..plan.plan import Language, Plan
+from ..sandbox.errors import UsageError
 from .examiner import Examining
 
 MAX_SETTINGS = 64

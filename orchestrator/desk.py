@@ -6,12 +6,12 @@ from typing import cast
 from ..agents.desk import Ending, Failure, Grant, KnobValues, Message, Receipt
 from ..agents.members import Usage
 from ..compiler.inspection import What
-from ..plan.errors import UsageError
 from ..plan.evaluation import Evaluation
 from ..plan.finding import Finding
 from ..prompts.fitting import clip
 from ..prompts.reading import reading
 from ..runs.rows import Attempt, Candidate, Outcome, Proposal, Said, Spend
+from ..sandbox.errors import UsageError
 from .admission import Admission, Admitted, Unjudgeable
 from .gate import Judging
 from .ledger import Ledger, Voucher

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 from ..contracts import load_contract
 from ..kcoral.cuda.cards import visible_cards
-from ..plan.errors import MachineFault, UsageError
 from ..sandbox import available_level
+from ..sandbox.errors import MachineFault, UsageError
 from ..zoo.manual import fetched_sections
 from .gate import local_gate
 

@@ -19,11 +19,11 @@ from ..agents.members import CommandMember, Credentials, Member, ModelMember
 from ..agents.provider import ProvidedModel
 from ..contracts import Contract
 from ..kcoral.connect import default_device
-from ..plan.errors import UsageError
 from ..prompts.render import Prompter
 from ..runs.reader import answer_readers
 from ..runs.rows import Spend
 from ..runs.store import WriteFailed
+from ..sandbox.errors import UsageError
 from .actors import Actors
 from .admission import Admission
 from .cluster import ray_cluster

@@ -11,14 +11,14 @@ from ..compiler.inspection import What
 from ..contracts import Contract
 from ..kcoral.connect import connect, default_device
 from ..kcoral.job import Bench, Job, Result, Tool, distinct
-from ..plan.errors import UsageError
 from ..plan.evaluation import Evaluation
-from ..plan.finding import CANDIDATE_FILE, Coverage, Finding, verdict_of
+from ..plan.finding import CANDIDATE_FILE, Coverage, Finding, gravest_first, verdict_of
 from ..plan.plan import Plan
 from ..plan.record import digest_of
 from ..plan.signature import Axes, describe
 from ..plan.steps import Launch
 from ..plan.target import target_named
+from ..sandbox.errors import UsageError
 from .baseline import tuned_baseline
 from .examiner import Examination, Examiner, Examining
 from .techniques import techniques_of
@@ -230,7 +230,7 @@ def _at(axes: Axes, findings: Iterable[Finding]) -> Iterator[Finding]:
 
 
 def _with_findings(evaluation: Evaluation, findings: Iterable[Finding], source: str) -> Evaluation:
-    located = tuple(finding.located_in(source) for finding in distinct(findings))
+    located = tuple(finding.located_in(source) for finding in gravest_first(distinct(findings)))
     return evaluation.model_copy(update={"findings": located})
 
 

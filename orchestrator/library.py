@@ -6,10 +6,10 @@ from functools import cached_property
 from pathlib import Path
 
 from ..contracts import Contract
-from ..plan.errors import UsageError
 from ..plan.finding import passes
 from ..prompts.render import GUIDES
 from ..runs.queries import Queries
+from ..sandbox.errors import UsageError
 from ..zoo.entries import Entry
 from ..zoo.kept import keep
 from ..zoo.manual import Manual, fetched_sections, sections_of_markdown

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ..contracts import Contract
-from ..plan.errors import UsageError
 from ..runs.folder import RunFolder
 from ..runs.queries import Queries
 from ..runs.repository import Repository
 from ..runs.rows import Note
 from ..runs.store import Store, open_store
+from ..sandbox.errors import UsageError
 from .budget import Budget
 from .journal import Journal, Listener
 from .population import Population

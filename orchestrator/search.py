@@ -11,10 +11,10 @@ from typing import Protocol
 from ..agents.desk import Assignment, Desk, Ending, Failure, Message
 from ..agents.members import CommandMember, Member, TunerMember
 from ..agents.relay import AgentCrashed
-from ..plan.errors import MachineFault, UsageError
 from ..prompts.render import Prompter
 from ..runs.rows import Attempt, Candidate, Proposal, Submission
 from ..runs.store import WriteFailed
+from ..sandbox.errors import MachineFault, UsageError
 from ..sandbox.git import GitFailed
 from .bandit import MEMORY
 from .briefing import Briefing, fit_of, latest_notes

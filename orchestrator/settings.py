@@ -9,8 +9,8 @@ from pydantic import Field, SecretStr, ValidationError, model_validator
 from ..agents.members import CommandMember, Member, ModelMember, Price, TunerMember
 from ..agents.presets import PRESETS
 from ..contracts import read_yaml
-from ..plan.errors import UsageError
 from ..plan.record import Record
+from ..sandbox.errors import UsageError
 
 DEFAULT_CANDIDATES = 50
 MAX_AGENTS = 512

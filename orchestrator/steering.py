@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..plan.errors import UsageError
 from ..runs.folder import Busy, RunFolder
 from ..runs.reader import ask_driver
 from ..runs.rows import Proposal, Submission
 from ..runs.store import Store, open_store
+from ..sandbox.errors import UsageError
 from .run import Run, new_note
 
 if TYPE_CHECKING:

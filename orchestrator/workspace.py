@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from ..agents.worktree import private_copy
 from ..contracts import Contract, load_contract
-from ..plan.errors import UsageError
 from ..plan.finding import CANDIDATE_FILE
 from ..prompts.render import Interface, Parent, Prompt, Prompter, Task
 from ..runs.folder import RunFolder
 from ..runs.reader import Reader
 from ..runs.repository import bundle
+from ..sandbox.errors import UsageError
 from ..sandbox.git import git
 from .briefing import Briefing, latest_notes
 from .library import Library

@@ -1,7 +1,7 @@
 """What the gate says of a candidate."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, get_args
 
 from .record import Record
 
@@ -41,6 +41,10 @@ def verdict_of(findings: Iterable[Finding]) -> Verdict:
     if "incomplete" in severities:
         return "incomplete"
     return "review" if severities else "clean"
+
+
+def gravest_first(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: -get_args(Severity).index(finding.severity))
 
 
 def passes(verdict: Verdict) -> bool:

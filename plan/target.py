@@ -4,7 +4,6 @@ Limits are from the compute-capability tables of the CUDA Programming Guide. Rat
 peaks on the data sheet of the named card (its SXM form, where there are several).
 """
 
-from .errors import UsageError
 from .record import Record
 
 KIB = 1024
@@ -61,5 +60,5 @@ TARGETS: dict[str, Target] = {
 
 def target_named(name: str) -> Target:
     if name not in TARGETS:
-        raise UsageError(f"unknown target {name!r}; choose one of {', '.join(TARGETS)}")
+        raise ValueError(f"unknown target {name!r}; choose one of {', '.join(TARGETS)}")
     return TARGETS[name]

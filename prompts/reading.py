@@ -7,12 +7,11 @@ from .fitting import clip
 
 _MAX_FINDINGS = 8
 _FINDING_CHARACTERS = 2500
-_GRAVITY = {"error": 0, "incomplete": 1, "advisory": 2}
 
 
 def reading(evaluation: Evaluation, *, with_profile: bool = False) -> str:
     lines = [f"Verdict: {evaluation.verdict}."]
-    findings = sorted(evaluation.findings, key=lambda finding: _GRAVITY[finding.severity])
+    findings = evaluation.findings
     lines += [clip(str(finding), _FINDING_CHARACTERS) for finding in findings[:_MAX_FINDINGS]]
     if len(findings) > _MAX_FINDINGS:
         lines.append(f"{len(findings) - _MAX_FINDINGS} more findings.")

@@ -9,8 +9,8 @@ import jinja2
 from jinja2.sandbox import SandboxedEnvironment
 
 from ..contracts import Contract, read_text
-from ..plan.errors import UsageError
 from ..plan.target import target_named
+from ..sandbox.errors import UsageError
 from ..zoo.entries import Entry
 from .fitting import BYTES_PER_TOKEN, clip
 

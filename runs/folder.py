@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..plan.errors import UsageError
+from ..sandbox.errors import UsageError
 
 
 class Busy(UsageError):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..contracts import Contract
-from ..plan.errors import UsageError
+from ..sandbox.errors import UsageError
 from .frontier import Frontier, Standing
 from .rows import Attempt, Candidate, Event, Note, Outcome, Said, Spend, Submission, Summary
 from .schema import FORMAT, R, from_columns

@@ -9,8 +9,8 @@ from typing import Any
 
 import duckdb
 
-from ..plan.errors import UsageError
 from ..sandbox import postbox
+from ..sandbox.errors import UsageError
 from .folder import RunFolder
 from .queries import Queries
 from .schema import connect, is_locked, select

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import duckdb
 
-from ..plan.errors import UsageError
 from ..plan.record import Record
+from ..sandbox.errors import UsageError
 from . import rows
 
 FORMAT = 1

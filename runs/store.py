@@ -12,8 +12,8 @@ from typing import Any
 import duckdb
 
 from ..contracts import Contract
-from ..plan.errors import UsageError
 from ..plan.record import Record
+from ..sandbox.errors import UsageError
 from .folder import RunFolder
 from .queries import Queries
 from .schema import FORMAT, SCHEMA, TABLES, connect, is_locked, select, to_columns

@@ -4,9 +4,11 @@ from .fork import Fork
 from .level import Level, SandboxUnavailable, available_level
 from .limits import Failure, Limits, Outcome
 from .process import Process, spawn
+from .sight import PYTHON
 from .workers import Workers
 
 __all__ = [
+    "PYTHON",
     "Failure",
     "Fork",
     "Level",

@@ -5,8 +5,8 @@ import shutil
 import subprocess
 from typing import Literal
 
-from ..plan.errors import UsageError
 from . import bubblewrap, landlock, seccomp
+from .errors import UsageError
 
 Level = Literal["bubblewrap", "kernel", "none"]
 

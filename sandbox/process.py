@@ -6,7 +6,6 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from typing import IO, Any
@@ -15,7 +14,7 @@ from . import linux
 from .keeper import Order
 from .level import Level, choose_level
 from .limits import Limits
-from .sight import Paths, base_environment, sight_of
+from .sight import PYTHON, Paths, base_environment, sight_of
 
 Stream = int | IO[Any] | None
 
@@ -32,7 +31,7 @@ class Process(subprocess.Popen[bytes]):
 def python_command(module: str, *arguments: object) -> list[str]:
     """Runs the `main` of one of this package's modules."""
     call = f"from {__package__}.{module} import main; main({', '.join(map(repr, arguments))})"
-    return [sys.executable, "-P", "-c", call]
+    return [PYTHON, "-P", "-c", call]
 
 
 def spawn(

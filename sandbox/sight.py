@@ -9,8 +9,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+# Started as ../.venv/bin/python, its path leads through folders that a sandbox does not see.
+PYTHON = os.path.abspath(sys.executable)
+
 _ROOT = Path(__file__).resolve().parent.parent
-_ANSWERS = ("contracts/catalog", "zoo/kernels")
+_ANSWERS = ("contracts/catalog",)
 
 # Never a whole prefix: projects live in /usr/src, and a virtual environment may be a project's root.
 _INSTALLATION = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share", "pyvenv.cfg")
@@ -59,7 +62,7 @@ def gpu_files() -> list[str]:
 def base_environment() -> dict[str, str]:
     """Enough to start this interpreter with its packages, and nothing else of the caller's."""
     environment = {
-        "PATH": f"{os.path.dirname(sys.executable)}:/usr/local/bin:/usr/bin:/bin",
+        "PATH": f"{os.path.dirname(PYTHON)}:/usr/local/bin:/usr/bin:/bin",
         "LANG": "C.UTF-8",
         "PYTHONDONTWRITEBYTECODE": "1",
     }
@@ -76,7 +79,7 @@ def _installed() -> tuple[str, ...]:
     return (
         *(os.path.join(prefix, name) for prefix in prefixes for name in _INSTALLATION),
         *_SYSTEM,
-        *_links_from(sys.executable),
+        *_links_from(PYTHON),
         *(path for path in sys.path if os.path.basename(path) in ("site-packages", "dist-packages")),
         *(str(marker.parent) for marker in _ROOT.glob("*/__init__.py")),
     )

@@ -10,8 +10,8 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Self, TypeVar
 
-from ..plan.errors import MachineFault
 from . import wire
+from .errors import MachineFault
 from .fork import GRACE_S, LOST, Fork, text_of
 from .level import Level, choose_level
 from .limits import Limits, Outcome, describe_bytes

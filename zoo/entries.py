@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ..contracts import read_text
-from ..plan.errors import UsageError
+from ..sandbox.errors import UsageError
 from .kept import description_beside, kept_folder
 
 _CATALOG = Path(__file__).parent.parent / "contracts" / "catalog"

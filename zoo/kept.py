@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ..plan.errors import UsageError
+from ..sandbox.errors import UsageError
 
 FORMAT = 1
 

@@ -8,7 +8,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 from typing import NamedTuple
 
-from ..plan.errors import UsageError
+from ..sandbox.errors import UsageError
 from .index import Index
 
 PTX_MANUAL_URL = "https://docs.nvidia.com/cuda/parallel-thread-execution/index.html"

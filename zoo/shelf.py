@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from ..plan.errors import UsageError
+from ..sandbox.errors import UsageError
 from .entries import Entry, all_entries
 from .index import Index
 

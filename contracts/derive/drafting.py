@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...plan.errors import UsageError
 from ...plan.signature import Axes
-from ...plan.target import target_named
 from ...sandbox import Limits, Workers
-from ..contract import Contract, as_yaml
+from ...sandbox.errors import UsageError
+from ..contract import Contract, as_yaml, check_target
 from ..load import contract_from
 from ..oracle import REFERENCE_SECONDS, Oracle, reference_workers
 from .inference import Inference
@@ -48,7 +47,7 @@ def new_contract(
     allow_unsandboxed: bool = False,
 ) -> Draft:
     """`out` is a new folder, or a .yaml file. Nothing that exists is overwritten."""
-    target_named(target)
+    check_target(target)
     try:
         subject = find_subject(operator, reference, examples)
     except ValueError as error:

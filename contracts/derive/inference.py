@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from ...plan.dtypes import is_float
-from ...plan.errors import UsageError
+from ...sandbox.errors import UsageError
 from .axes import AxisNames
 from .records import Observation, SeenTensor
 

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...plan.errors import UsageError
+from ...sandbox.errors import UsageError
 from ..frozen import FUNCTION, Frozen, freeze, names_defined, parsed
 from ..text import read_text
 from .records import Observation, Watch

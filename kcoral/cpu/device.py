@@ -7,9 +7,9 @@ from contextlib import ExitStack, contextmanager
 import psutil
 
 from ...contracts import Contract
-from ...plan.errors import UsageError
 from ...plan.finding import Finding
 from ...sandbox import Workers
+from ...sandbox.errors import UsageError
 from .. import quiet
 from ..device import Stopped, Watch
 from ..job import Job

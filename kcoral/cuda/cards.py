@@ -2,9 +2,9 @@
 
 import uuid
 
-from ...plan.errors import UsageError
 from ...plan.record import Record
 from ...plan.target import TARGETS
+from ...sandbox.errors import UsageError
 from .calls import DriverError, api, call
 
 

@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from ...plan.errors import UsageError
+from ...sandbox.errors import UsageError
 from ..timing.pairs import Conditions, Reading
 from .cards import Card
 

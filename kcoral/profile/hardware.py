@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ...plan.errors import UsageError
 from ...plan.plan import Plan
 from ...plan.steps import Launch
-from ...sandbox import Level, spawn
+from ...sandbox import PYTHON, Level, spawn
+from ...sandbox.errors import UsageError
 from ..device import Watch
 from ..job import Job, Result, distinct
 from ..timing.orders import Load
@@ -100,7 +99,7 @@ class Session:
 
     @property
     def _replay(self) -> list[str]:
-        return [sys.executable, "-P", "-m", "shoal.kcoral.cuda.once", str(self.folder)]
+        return [PYTHON, "-P", "-m", "shoal.kcoral.cuda.once", str(self.folder)]
 
     def _run(self, tool: str, *arguments: str) -> str:
         program = os.path.realpath(tools.require(tool))

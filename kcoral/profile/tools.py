@@ -6,7 +6,7 @@ import shutil
 import sys
 from typing import NamedTuple
 
-from ...plan.errors import UsageError
+from ...sandbox.errors import UsageError
 
 
 class Program(NamedTuple):

@@ -4,7 +4,7 @@ import hashlib
 import threading
 from collections.abc import Mapping
 
-from ...plan.errors import UsageError
+from ...sandbox.errors import UsageError
 from .multipart import BINARY, Part
 from .schema import Program, UploadTensor
 

@@ -9,7 +9,7 @@ from typing import Any
 import anyio.to_thread
 from fastapi import FastAPI, Request, Response
 
-from ...plan.errors import MachineFault, UsageError
+from ...sandbox.errors import MachineFault, UsageError
 from ..access import TooLarge, body_of
 from ..api import MAX_BODY_BYTES
 from ..device import Stopped, Watch

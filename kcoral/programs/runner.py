@@ -5,7 +5,6 @@ import json
 import os
 import selectors
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
@@ -13,8 +12,8 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...plan.errors import UsageError
-from ...sandbox import Level, Limits, spawn
+from ...sandbox import PYTHON, Level, Limits, spawn
+from ...sandbox.errors import UsageError
 from ...sandbox.level import choose_level
 from .. import quiet
 from ..api import MAX_BODY_BYTES
@@ -128,7 +127,7 @@ class ProgramRunner:
         visible = ",".join(self._cards[name][1] for name in names if name in self._cards)
         start = f"from {__package__}.interpreter import main; main({events}, {bool(visible)})"
         return spawn(
-            [sys.executable, "-P", "-u", "-c", start],
+            [PYTHON, "-P", "-u", "-c", start],
             cwd=workspace,
             writable=[workspace],
             env={"CUDA_VISIBLE_DEVICES": visible, "PATH": tool_path()},

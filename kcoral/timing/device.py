@@ -8,11 +8,11 @@ from importlib import metadata
 from typing import Literal
 
 from ...contracts import Contract
-from ...plan.errors import MachineFault
 from ...plan.measurement import Cell, RowTiming, Timing
 from ...plan.plan import Plan
 from ...plan.signature import Axes
 from ...sandbox import Limits, Workers
+from ...sandbox.errors import MachineFault
 from .. import quiet
 from ..device import Stopped, Watch
 from ..job import Job, Result, distinct

@@ -10,8 +10,8 @@ from typing import Protocol
 import numpy as np
 
 from ...contracts import Trial
-from ...plan.errors import MachineFault
 from ...plan.finding import Finding, verdict_of
+from ...sandbox.errors import MachineFault
 from ..statistics import BLOCKS, speedup_of
 from .stand import Sample, Stand
 

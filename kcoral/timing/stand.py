@@ -8,11 +8,11 @@ from typing import Literal
 
 import numpy as np
 
-from ...plan.errors import MachineFault, UsageError
 from ...plan.finding import Finding
 from ...plan.plan import Plan
 from ...plan.record import Record
 from ...plan.signature import describe
+from ...sandbox.errors import MachineFault, UsageError
 from ..device import Stopped, Watch
 from .orders import Load, Open, Reply, Survey
 from .runner import Gone, Hung, Runner

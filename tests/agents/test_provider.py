@@ -9,7 +9,7 @@ from shoal.agents.desk import Failure, Message
 from shoal.agents.enrolment import enrol, looked_up
 from shoal.agents.members import ModelMember
 from shoal.agents.provider import ProvidedModel, retry_after_s
-from shoal.plan.errors import UsageError
+from shoal.sandbox.errors import UsageError
 
 HELLO = [Message(role="system", content="rules"), Message(role="user", content="hello")]
 

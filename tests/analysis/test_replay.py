@@ -9,7 +9,7 @@ from building import plan_of, signature, tensor
 from simulated import Out, kinds, one_launch, ptx_of
 
 from shoal.analysis import Budget, analyze, simulate
-from shoal.plan.errors import UsageError
+from shoal.sandbox.errors import UsageError
 
 SMALL = Budget(whole_launch_work=1)
 KERNELS = '''

@@ -1,4 +1,6 @@
+import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,7 +9,7 @@ from shoal_command import CASES, objects, shoal
 
 from shoal.cli.terminal import harmless
 from shoal.orchestrator.settings import fleet_of
-from shoal.plan.errors import UsageError
+from shoal.sandbox.errors import UsageError
 
 
 def test_check_reads_files_as_people_save_them_and_rejects_if_any_is_rejected(tmp_path):
@@ -89,3 +91,9 @@ def test_a_fleet_file_mixes_models_and_names_its_faults(tmp_path):
     path.write_text(text.replace("price", "prise"))
     with pytest.raises(UsageError, match=r"(?s)4.*prise.*price"):
         fleet_of(path, [], None, [], [], None, None)
+
+
+def test_the_sandbox_starts_a_python_that_was_named_by_a_relative_path(tmp_path):
+    program = "from shoal.sandbox import Workers; print(Workers([]).call('base64:b64encode', b'a').reply)"
+    python = os.path.relpath(sys.executable, tmp_path)
+    assert subprocess.check_output([python, "-c", program], cwd=tmp_path) == b"b'YQ=='\n"

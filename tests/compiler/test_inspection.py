@@ -5,7 +5,7 @@ import pytest
 from building import LANGUAGES, ROOT, shared_builder, signature, tensor
 
 from shoal.compiler.cache import Built, Cache, key_of
-from shoal.plan.errors import UsageError
+from shoal.sandbox.errors import UsageError
 
 TIRX, CUDA, TRITON = "row_sum/tirx_tree.py", "row_sum/tree.py", "softmax/three_pass.py"
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from shoal.compiler import knob
 from shoal.compiler.knobs import read_knobs, with_knobs
-from shoal.plan.errors import UsageError
+from shoal.sandbox.errors import UsageError
 
 SOURCE = """# größe
 SIZES = [64, 128]

@@ -3,7 +3,7 @@ from adopted import adopted
 from gating import oracle_of
 
 from shoal.contracts import load_contract
-from shoal.plan.errors import UsageError
+from shoal.sandbox.errors import UsageError
 
 OPS = """\
 import torch

@@ -5,7 +5,7 @@ from gating import oracle_of
 
 from shoal.contracts.draws import draw_inputs
 from shoal.plan.dtypes import NUMPY
-from shoal.plan.errors import UsageError
+from shoal.sandbox.errors import UsageError
 
 PACKED = {
     "x": tensor("T"),

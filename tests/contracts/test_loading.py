@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from shoal.contracts import Contract, catalog_names, load_contract
 from shoal.contracts.load import contract_from
-from shoal.plan.errors import UsageError
+from shoal.sandbox.errors import UsageError
 
 PLAIN = """\
 name: scaled_sum

@@ -4,7 +4,7 @@ from arithmetic import OPERATORS, contract_of, rejection, tensor
 from gating import oracle_of
 
 from shoal.contracts import expected
-from shoal.plan.errors import UsageError
+from shoal.sandbox.errors import UsageError
 
 X = {"x": tensor("M, N")}
 SHAPE = "{M: 64, N: 100}"

@@ -13,8 +13,8 @@ from shoal.kcoral.cuda.device import CudaDevice
 from shoal.kcoral.job import Job
 from shoal.kcoral.profile.tools import tool_path
 from shoal.kcoral.queue import Queue
-from shoal.plan.errors import MachineFault
 from shoal.sandbox import level
+from shoal.sandbox.errors import MachineFault
 
 FIGURES = {}
 

@@ -10,9 +10,9 @@ from shoal.contracts import load_contract
 from shoal.kcoral.connect import local_queue
 from shoal.kcoral.cpu.stand import CpuStand
 from shoal.kcoral.timing import examination, pairs
-from shoal.plan.errors import UsageError
 from shoal.plan.steps import Copy
 from shoal.plan.view import Buffer
+from shoal.sandbox.errors import UsageError
 
 
 @pytest.fixture(scope="module")

@@ -19,7 +19,7 @@ from shoal.kcoral.cuda.nvml import CardMonitor
 from shoal.kcoral.profile import tools
 from shoal.kcoral.queue import Queue
 from shoal.kcoral.timing import arena, examination, pairs
-from shoal.plan.errors import MachineFault, UsageError
+from shoal.sandbox.errors import MachineFault, UsageError
 
 
 @pytest.fixture(scope="module")

@@ -19,8 +19,8 @@ from serving import server
 
 from shoal.kcoral.programs import multipart
 from shoal.kcoral.programs.multipart import BINARY, JSON, Part
-from shoal.plan.errors import UsageError
 from shoal.sandbox import available_level
+from shoal.sandbox.errors import UsageError
 
 MODULE = {"op": "upload", "id": "m", "kind": "module", "source": ""}
 DIGEST = hashlib.sha256(b"abcd").hexdigest()

@@ -10,7 +10,7 @@ from shoal.kcoral import queue as queue_module
 from shoal.kcoral.connect import connect
 from shoal.kcoral.job import Job, Result
 from shoal.kcoral.queue import Queue, Unavailable
-from shoal.plan.errors import MachineFault, UsageError
+from shoal.sandbox.errors import MachineFault, UsageError
 
 
 class Errand:

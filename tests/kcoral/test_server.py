@@ -16,7 +16,7 @@ from shoal.kcoral.api import MAX_BODY_BYTES
 from shoal.kcoral.client import Client
 from shoal.kcoral.connect import connect
 from shoal.kcoral.server import serve
-from shoal.plan.errors import MachineFault, UsageError
+from shoal.sandbox.errors import MachineFault, UsageError
 
 TOKEN = "a token of some length"
 SERVE = """

@@ -10,7 +10,7 @@ from shoal.contracts.draws import draw_inputs
 from shoal.kcoral.narrowing import narrowed_rows
 from shoal.kcoral.queue import Queue
 from shoal.kcoral.sim import PRICING_SEED, SimDevice
-from shoal.plan.errors import UsageError
+from shoal.sandbox.errors import UsageError
 
 FIELDS = DOUBLING | {"target": "sm_90a", "rows": [{"N": 1024}, {"N": 1 << 18}]}
 

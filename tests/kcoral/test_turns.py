@@ -6,7 +6,7 @@ import pytest
 
 from shoal.kcoral.device import Stopped, Watch
 from shoal.kcoral.turns import Turns
-from shoal.plan.errors import MachineFault
+from shoal.sandbox.errors import MachineFault
 
 
 class Clock:

@@ -11,7 +11,7 @@ from scripted_model import Raw, ScriptedServer, call, calls, fenced, in_turn
 from shoal.orchestrator import roster
 from shoal.orchestrator.steering import add_note, submit
 from shoal.orchestrator.stopping import Stop
-from shoal.plan.errors import UsageError
+from shoal.sandbox.errors import UsageError
 from shoal.sandbox.git import git
 
 PRICED = {"price": {"input": 1.0, "output": 10.0}, "max_output_tokens": 1024}

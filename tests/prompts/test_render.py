@@ -3,9 +3,9 @@ from row_sums import CONTRACT, TREE
 
 from shoal.contracts import load_contract
 from shoal.orchestrator.library import Library
-from shoal.plan.errors import UsageError
 from shoal.prompts.fitting import BYTES_PER_TOKEN
 from shoal.prompts.render import Parent, Prompter, Task
+from shoal.sandbox.errors import UsageError
 
 ROW_SUM = load_contract(str(CONTRACT))
 

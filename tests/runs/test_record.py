@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from row_sums import CONTRACT
 
 from shoal.contracts import load_contract
-from shoal.plan.errors import UsageError
 from shoal.plan.evaluation import Evaluation
 from shoal.plan.finding import Finding
 from shoal.runs.folder import RunFolder
@@ -19,6 +18,7 @@ from shoal.runs.repository import Repository
 from shoal.runs.rows import Candidate, Reservation
 from shoal.runs.store import open_store
 from shoal.sandbox import postbox
+from shoal.sandbox.errors import UsageError
 from shoal.sandbox.git import git
 
 AWKWARD = "'); DROP TABLE candidates; --\n\x00\x1b[2J data 3\nfrom :1\r\n é"

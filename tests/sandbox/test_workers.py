@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 from shoal.contracts.load import CATALOG
-from shoal.plan.errors import MachineFault
 from shoal.sandbox import Limits, Workers
+from shoal.sandbox.errors import MachineFault
 
 SUPPORT = Path(confined.__file__).parent
 

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shoal.orchestrator.library import manual
-from shoal.plan.errors import UsageError
+from shoal.sandbox.errors import UsageError
 from shoal.zoo.entries import banned_files
 from shoal.zoo.manual import fetch
 from shoal.zoo.shelf import Zoo

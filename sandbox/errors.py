@@ -1,4 +1,4 @@
-"""A bad kernel is a result (a Finding). These are the things that are nobody's kernel's fault."""
+"""What is nobody's kernel's fault; a bad kernel is a Finding. The sandbox is the lowest to raise them."""
 
 
 class UsageError(Exception):
