@@ -50,7 +50,7 @@ _COMPOUNDS = re.compile(r"\b(sm)_(\d)|\b(top)[- ](k)\b|\b(layer|rms)[-_ ](norm)"
 
 def _words(text: str) -> list[str]:
     joined = _COMPOUNDS.sub(lambda match: "".join(filter(None, match.groups())), text.lower())
-    return [_ALIASES.get(word, word) for word in re.findall(r"[a-z0-9]+", joined)]
+    return [_ALIASES.get(word) or word for word in re.findall(r"[a-z0-9]+", joined)]
 
 
 class Index:
