@@ -38,7 +38,7 @@ def imports(path):
             yield from (".".join(filter(None, [*base, node.module, alias.name])) for alias in node.names)
 
 
-@pytest.mark.parametrize("folder", ROW_OF)
+@pytest.mark.parametrize("folder", sorted(ROW_OF))
 def test_a_folder_imports_only_from_rows_below_its_own(folder):
     assert sources(folder)
     for path in sources(folder):
