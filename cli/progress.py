@@ -3,7 +3,7 @@
 import shlex
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, redirect_stdout, suppress
 
 from rich.console import Console
 from rich.live import Live
@@ -43,6 +43,8 @@ def follow_run(contract: Contract, settings: Settings, *, json: bool) -> int:
                 complain(f"{news.kind}: {news.text}")
 
     with ExitStack() as display:
+        if json:  # Ray prints news of its own, such as a node's death.
+            display.enter_context(redirect_stdout(sys.stderr))
 
         def opened(progress: Callable[[], Progress]) -> None:
             tell(_opening(contract, settings, progress().spent))

@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -60,8 +61,8 @@ def audit(out: Path, before: list[Candidate]) -> list[Candidate]:
     return rows
 
 
-def seconds_to_die(driver: Any) -> tuple[float, float]:
-    """Of KCoral with its workers, and of everything."""
+def kill_and_watch(driver: Any, pool: ThreadPoolExecutor) -> list[Future[float]]:
+    """The seconds that KCoral with its workers, and then everything, go on living."""
     everything = psutil.Process(driver.pid).children(recursive=True)
     device = [
         p for actor in alive(everything, "ray::KCoral") for p in (actor, *actor.children(recursive=True))
@@ -69,10 +70,12 @@ def seconds_to_die(driver: Any) -> tuple[float, float]:
     driver.kill()
     driver.wait()
     killed = time.monotonic()
-    until(lambda: not alive(device))
-    device_s = time.monotonic() - killed
-    until(lambda: not alive(everything))
-    return device_s, time.monotonic() - killed
+
+    def seconds_left_to(processes: list[psutil.Process]) -> float:
+        until(lambda: not alive(processes))
+        return time.monotonic() - killed
+
+    return [pool.submit(seconds_left_to, processes) for processes in (device, everything)]
 
 
 def main() -> None:
@@ -81,6 +84,7 @@ def main() -> None:
     parser.add_argument("--usd", type=float, default=8)
     options = parser.parse_args()
     generator, rows, kills, lingered = random.Random(0), [], Counter(), []
+    pool = ThreadPoolExecutor(2 * options.kills)
     with (
         tempfile.TemporaryDirectory() as folder,
         ScriptedServer(unreliable(generator), usage=USAGE) as server,
@@ -102,11 +106,13 @@ def main() -> None:
             victims = (["driver", "Agent", "KCoral"] * options.kills)[: options.kills]
             for victim in generator.sample(victims, len(victims)):
                 until((out / "run.duckdb").exists)
-                time.sleep(generator.uniform(0, 20))
+                if generator.random() < 0.6:  # Else most kills would fall in a start-up.
+                    until(lambda count=Reader(out).last_id(): Reader(out).last_id() > count)  # noqa: B008
+                time.sleep(generator.uniform(0, 5))
                 assert driver.poll() is None, "the run ended before the kills did; raise --usd"
                 rows = audit(out, rows)
                 if victim == "driver":
-                    lingered.append(seconds_to_die(driver))
+                    lingered.append(kill_and_watch(driver, pool))
                     rows = audit(out, rows)
                     driver = start(*command, "--usd", options.usd, stdout=log)
                 else:
@@ -131,7 +137,7 @@ def main() -> None:
         print(f"cap ${cap}, recorded ${record.spend().usd:.3f}, billed by the server ${billed:.3f}")
         print(
             "after a driver's kill, KCoral lived {:.1f} s at most, and anything {:.1f} s".format(
-                *map(max, zip(*lingered, strict=True))
+                *(max(each.result() for each in kind) for kind in zip(*lingered, strict=True))
             )
         )
 

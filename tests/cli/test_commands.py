@@ -35,7 +35,9 @@ def test_inspect_and_profile_need_no_gpu(tmp_path):
     arguments = (CASES / "row_sum/tree.py", "--contract", CONTRACT)
     assert "bar.sync" in shoal("inspect", *arguments, "--what", "ptx").stdout
     (profile,) = objects(shoal("profile", *arguments, "--device", "sim", "--out", tmp_path, "--json"))
-    assert profile["profile"] and [Path(path).stat().st_size > 0 for path in profile["files"]] == [True]
+    assert (
+        "Bottleneck" in profile["profile"] and min(Path(path).stat().st_size for path in profile["files"]) > 0
+    )
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ def fenced(source, preface=""):
     return {"content": f"{preface}\n```python\n{source}```\n"}
 
 
-def call(name, arguments=None, **keywords):
+def call(name, arguments=None, /, **keywords):
     text = json.dumps(keywords) if arguments is None else arguments
     return {
         "id": f"call_{next(_call_ids)}",
