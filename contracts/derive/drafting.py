@@ -77,6 +77,10 @@ class _Writer:
             with open(self.folder / name, "x", encoding="utf-8") as file:
                 self._written.append(self.folder / name)
                 file.write(text)
+        except FileExistsError:
+            raise UsageError(
+                f"{self.folder / name} exists already; remove it, or choose another --out"
+            ) from None
         except OSError as error:
             raise UsageError(f"cannot write {self.folder / name}: {error.strerror}") from None
         return name
