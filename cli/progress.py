@@ -3,7 +3,7 @@
 import shlex
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack, redirect_stdout, suppress
+from contextlib import ExitStack, suppress
 
 from rich.console import Console
 from rich.live import Live
@@ -43,8 +43,6 @@ def follow_run(contract: Contract, settings: Settings, *, json: bool) -> int:
                 complain(f"{news.kind}: {news.text}")
 
     with ExitStack() as display:
-        if json:  # Ray prints news of its own, such as a node's death.
-            display.enter_context(redirect_stdout(sys.stderr))
 
         def opened(progress: Callable[[], Progress]) -> None:
             tell(_opening(contract, settings, progress().spent))
@@ -113,6 +111,8 @@ def _close(settings: Settings, ended: Ended, *, json: bool) -> int:
 
 
 def _summarize(record: Reader, best: int | None, folder: str) -> None:
+    if unconfirmed := record.unconfirmed_usd():
+        say(f"Of that, ${unconfirmed:.4f} is the most that calls with no reported cost can have cost.")
     if unpriced := record.unpriced_calls():
         say(f"The dollars leave out {counted(unpriced, 'call')} with no known price; see --price.")
     say(f"\nFrontier\n{views.frontier_text(views.frontier_places(record)[:_FRONTIER_SHOWN])}")

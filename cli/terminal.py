@@ -26,7 +26,7 @@ def complain(text: str) -> None:
 
 
 def emit(value: dict[str, Any]) -> None:
-    print(json.dumps(_finite(value), default=str), file=sys.__stdout__, flush=True)
+    print(json.dumps(_finite(value), default=str), flush=True)
 
 
 def _finite(value: Any) -> Any:

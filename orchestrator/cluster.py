@@ -34,6 +34,8 @@ def ray_cluster(address: str | None) -> Iterator[Any]:
     """Gives the `ray` module, which must not be imported before this has set its environment."""
     os.environ.update(_ALWAYS)
     with _join(address) if address else _embed() as ray:
+        # Ray prints a node's death, or advice about many actors, on standard output, which --json owns.
+        ray._private.worker.print_to_stdstream = lambda *_, **__: None
         yield ray
 
 

@@ -130,6 +130,11 @@ class Search:
                 ticked = now
                 self._guarded(lambda: run.store.append(run.journal.event("tick")))
             if reason := Stop.INTERRUPTED if run.halt.signalled else run.halt.reason:
+                if drain_ends is None and reason is Stop.INTERRUPTED:
+                    advice = (
+                        f"waiting up to {_DRAIN_S[reason]} s for work under way; signal again not to wait"
+                    )
+                    run.journal.listener(run.journal.event("stopping", advice))
                 drain_ends = min(drain_ends or float("inf"), now + _DRAIN_S.get(reason, _LONG_DRAIN_S))
                 run.halt.hurried |= now > drain_ends
 

@@ -106,6 +106,13 @@ class Queries(ABC):
     def unpriced_calls(self) -> int:
         return self.query("SELECT count(*) AS n FROM charges WHERE usd IS NULL")[0]["n"]
 
+    def unconfirmed_usd(self) -> float:
+        """The part of the spend that is a worst case, because the provider never said what it cost."""
+        return self.query(
+            "SELECT coalesce(sum(s.usd), 0) AS usd FROM spend s LEFT JOIN charges c ON c.reservation = s.id "
+            "WHERE c.reported IS NOT TRUE"
+        )[0]["usd"]
+
     def waiting_submissions(self) -> list[Submission]:
         return self._rows(
             Submission,

@@ -119,6 +119,7 @@ def test_retry_after_is_honoured_and_only_garbage_is_charged(search):
         found = search(server, member=PRICED, candidates=1)
     assert times[1] - times[0] >= 2
     costs = [row["usd"] for row in found.record.query("SELECT usd FROM spend ORDER BY id")]
+    assert found.record.unconfirmed_usd() == costs[2]
     assert costs[:2] == [0, 0] and costs[2] > costs[3] == pytest.approx(0.003)
     assert found.rows[0].verdict == "clean"
 
