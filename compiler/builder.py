@@ -60,6 +60,9 @@ class Builder:
     def close(self) -> None:
         self._workers.close()
 
+    def hides(self, files: Sequence[Path]) -> bool:
+        return set(map(str, files)) <= set(self._confinement)
+
     def build(
         self,
         source: str,

@@ -12,6 +12,7 @@ from ..kcoral import quiet
 from ..plan.finding import Coverage, Finding, verdict_of
 from ..plan.plan import Language, Plan
 from ..plan.signature import Axes, describe
+from ..sandbox import Workers
 from ..zoo.entries import banned_files
 
 _SPOT_CHECK_BYTES = 8 << 20
@@ -43,15 +44,26 @@ class Examining(Protocol):
 
 class Examiner:
     def __init__(
-        self, contract: Contract, allow_unsandboxed: bool = False, cache: Path | None = None
+        self,
+        contract: Contract,
+        allow_unsandboxed: bool = False,
+        cache: Path | None = None,
+        *,
+        builder: Builder | None = None,
+        workers: Workers | None = None,
     ) -> None:
+        """A `builder` and reference `workers` are borrowed, which makes another Examiner nearly free."""
         self._contract = contract
         hidden = banned_files(contract.banned)
-        self._builder = Builder(allow_unsandboxed=allow_unsandboxed, cache=cache, hidden=hidden)
-        self._oracle = Oracle(contract, allow_unsandboxed=allow_unsandboxed)
+        if builder is not None and not builder.hides(hidden):
+            builder = None  # It would show what this contract bans.
+        self._owns_builder = builder is None
+        self._builder = builder or Builder(allow_unsandboxed=allow_unsandboxed, cache=cache, hidden=hidden)
+        self._oracle = Oracle(contract, allow_unsandboxed=allow_unsandboxed, workers=workers)
 
     def close(self) -> None:
-        self._builder.close()
+        if self._owns_builder:
+            self._builder.close()
         self._oracle.close()
 
     def self_test(self, seed: int) -> list[str]:

@@ -79,6 +79,10 @@ class Gate:
         self._is_gpu = target_named(contract.target).is_gpu
 
     @cached_property
+    def _contract_hash(self) -> str:
+        return self.contract.digest
+
+    @cached_property
     def _device_shapes(self) -> tuple[Axes, ...]:
         return self._bench.extra_shapes(self.contract) if self._bench else ()
 
@@ -105,6 +109,7 @@ class Gate:
             knobs={knob.name: knob.model_dump(mode="json")["values"] for knob in build.knobs},
             sandbox=build.sandbox,
             seed=seed,
+            contract_hash=self._contract_hash,
         )
         probes, rows = plans[: len(contract.probes)], plans[len(contract.probes) :]
         return Built(source, evaluation, filename, build.ruled_out, probes, rows, build.plans[len(fixed) :])

@@ -32,6 +32,8 @@ class Evaluation(Record):
     device_s: float = 0.0
     sandbox: str | None = None
     seed: int | None = None  # Replays the inputs. Never shown to an agent.
+    contract_hash: str | None = None  # Of the contract that it was judged under.
+    unanalyzed: bool = False  # It could not be traced, so it has no Plan and ran whole. A finding says why.
 
     @property
     def verdict(self) -> Verdict:

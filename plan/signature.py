@@ -21,10 +21,21 @@ class ScalarSpec(Record):
     value: bool | int | float | None
 
 
+class ModuleCall(Record):
+    """How a KernelBench `ModelNew` is made and called at one shape."""
+
+    problem: str  # The problem's Python with this shape's sizes. `get_init_inputs()` gives the arguments.
+    weights: dict[str, str]  # From an input's name to its key in `state_dict()`. The rest go to `forward`.
+    training: bool = True
+    dtype: DType = "float32"  # What the module's floats are cast to.
+
+
 class Signature(Record):
     target: str
     axes: Axes
     inputs: tuple[TensorSpec | ScalarSpec, ...]  # In the order that run() takes them.
+    module: ModuleCall | None = None
+    outputs: tuple[TensorSpec, ...] = ()  # Given only to a solution that is passed its destinations.
 
 
 def describe(axes: Axes) -> str:
