@@ -5,6 +5,7 @@ from .document import read_yaml
 from .inputs import Input
 from .load import catalog_names, load_contract
 from .oracle import Oracle, reference_workers
+from .origin import Origin
 from .terms import Baseline, Row, Seed, Tolerance
 from .text import read_text
 from .trial import Trial
@@ -14,6 +15,7 @@ __all__ = [
     "Contract",
     "Input",
     "Oracle",
+    "Origin",
     "Row",
     "Seed",
     "Tolerance",

@@ -18,6 +18,7 @@ from .document import Problem, nearest
 from .domain import domain_shapes
 from .expression import evaluate
 from .inputs import Input, Size, listed
+from .origin import Origin
 from .signatures import Given, signature_of
 from .terms import Baseline, Files, Precision, Row, Seed, Span, Tolerance
 
@@ -66,6 +67,8 @@ class Contract(Record):
     banned: Words = ()
     seeds: tuple[Seed, ...] = ()
     files: Files = Field(default_factory=dict)  # What the reference and the baseline import.
+    # Left out when empty, so that the digests of contracts that were not imported do not depend on it.
+    origin: Origin | None = Field(None, exclude_if=lambda origin: origin is None)
 
     @model_validator(mode="after")
     def _shapes_work_out(self) -> Self:

@@ -17,6 +17,7 @@ from .document import Document, Problem, nearest
 from .flatten import as_candidate
 from .frozen import FUNCTION, freeze, imported_by, names_defined, parsed
 from .inputs import Input, Size, listed
+from .origin import PROBLEM_FILE, Origin
 from .shapes import ShapeReader
 from .terms import Baseline, Seed
 from .text import read_text
@@ -39,6 +40,7 @@ class _Head(Record):
     inputs: dict[str, Input]
     axes: dict[str, Size] = {}  # noqa: RUF012
     reference: str
+    origin: Origin | None = None
 
 
 def catalog_names() -> list[str]:
@@ -94,7 +96,8 @@ class _Reader:
         for name in head.inputs:
             if not name.isidentifier():
                 raise Problem(("inputs", name), "an input's name must be one that Python accepts")
-        self._shapes(ShapeReader(head.inputs, head.axes))
+        self._shapes(ShapeReader(head.inputs, head.axes, head.origin.sizes if head.origin else ()))
+        self._rewrite("origin", lambda typed: self._origin(typed, head))
         self._rewrite("reference", lambda typed: self._reference(typed, list(head.inputs)))
         self._rewrite("baseline", self._baseline)
         self._rewrite("seeds", lambda typed: [seed for name in listed(typed) for seed in self._seeds(name)])
@@ -151,6 +154,16 @@ class _Reader:
             source, [self._path(typed).parent if is_file else self.folder, *self.import_path]
         )
         return source.rstrip() + "\n"
+
+    def _origin(self, typed: dict[str, Any], head: _Head) -> dict[str, Any]:
+        assert head.origin is not None
+        for name in (*head.origin.arguments, *head.origin.weights, *head.origin.overwritten):
+            if name not in head.inputs:
+                raise ValueError(f"{name!r} is not an input; {nearest(name, head.inputs)}")
+        if not (source := head.origin.source):
+            return typed
+        self.files[PROBLEM_FILE] = source if "\n" in source else read_text(self._path(source))
+        return typed | {"source": self.files[PROBLEM_FILE]}
 
     def _baseline(self, typed: Any) -> Baseline:
         terms = typed if isinstance(typed, dict) else {"function": typed}

@@ -1,7 +1,7 @@
 """Rows and probes as they are typed, flat, sorted into axes, terms and listed values."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..plan.signature import Axes, describe
@@ -14,7 +14,10 @@ _ROW_TERMS = ("weight", "min_speedup")
 
 
 class ShapeReader:
-    def __init__(self, inputs: Mapping[str, Input], derived: Mapping[str, int | str]) -> None:
+    def __init__(
+        self, inputs: Mapping[str, Input], derived: Mapping[str, int | str], others: Iterable[str] = ()
+    ) -> None:
+        """`others` are axes that a shape may give although no input uses them."""
         self.inputs, self.derived = inputs, derived
         self.given: dict[str, dict[str, Any]] = {}
         self._listable = [name for name, typed in inputs.items() if typed.host or not typed.is_tensor]
@@ -23,7 +26,7 @@ class ShapeReader:
         ]
         self._needed = _names([*sizes, *derived.values()]) - set(derived)
         rules = [r for t in inputs.values() for r in (t.value, t.scale, t.generator, *(t.range or ()))]
-        self._known = self._needed | (_names(rules) - set(inputs)) | {VARIANT, *derived}
+        self._known = self._needed | (_names(rules) - set(inputs)) | {VARIANT, *derived, *others}
 
     @property
     def is_fixed(self) -> bool:

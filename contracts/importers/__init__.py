@@ -1,0 +1,1 @@
+"""Reads the problems of other suites into contracts."""

@@ -1,0 +1,41 @@
+"""What an import is asked for, and what comes of each problem."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from ...plan.record import Record
+from ...plan.signature import Axes
+from ..contract import check_target
+from ..origin import Mode, Suite
+
+Status = Literal["ok", "degenerate", "unsupported"]
+
+
+class Options(Record):
+    shrink: bool = False
+    shrink_mib: Annotated[float, Field(gt=0, le=1 << 20)] = 16  # What one pass of a shrunk row may move.
+    mode: Literal["auto", "train", "eval"] = "auto"
+    precision: Literal["fp32", "tf32", "fp16", "bf16"] = "fp32"
+    allow_library: bool = False
+    target: Annotated[str, AfterValidator(check_target)] = "sm_90a"
+    memory_gib: Annotated[float, Field(gt=0, le=1 << 20)] = 8
+    seconds: Annotated[float, Field(gt=0, le=1 << 20)] = 120
+
+
+class Imported(Record):
+    name: str
+    status: Status
+    reason: str = ""
+    path: str | None = None  # Of the contract. One that is only too large to screen has it too.
+    suite: Suite
+    file: str  # What it was read from.
+    level: int | None = None
+    problem_id: int | None = None
+    mode: Mode | None = None
+    precision: str | None = None
+    shrunk: bool = False  # The rows are smaller than the suite's.
+    too_large: bool = False  # No scored size could be screened here.
+    screened_at: Axes | None = None
+    missing_files: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
