@@ -1,0 +1,1 @@
+"""Pages in a browser: the live view of a run, and the same as one file. They only read."""
