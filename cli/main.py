@@ -6,7 +6,7 @@ import sys
 import typer
 
 from ..sandbox.errors import MachineFault, UsageError
-from . import judging, lookup, reading, running, steering
+from . import auditing, judging, lookup, reading, running, steering
 from .terminal import INCOMPLETE, USAGE, complain
 
 app = typer.Typer(
@@ -38,6 +38,7 @@ for command in (
 ):
     app.command()(command)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(steering.tool)
+app.command()(auditing.audit)
 app.add_typer(lookup.contracts, name="contracts")
 app.add_typer(lookup.zoo, name="zoo")
 
