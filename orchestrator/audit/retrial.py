@@ -1,0 +1,182 @@
+"""Puts the candidate through the gate again: a rebuild, new secret seeds and a new timing."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+from ...contracts import Contract
+from ...kcoral.connect import default_device
+from ...kcoral.cuda.cards import visible_cards
+from ...plan.evaluation import Evaluation
+from ...plan.finding import Finding, verdict_of
+from ...plan.measurement import Cell, Measurement
+from ...plan.signature import describe
+from ...plan.target import target_named
+from ...runs.rows import Candidate
+from ..gate import Built, Gate
+from ..versions import SIMULATOR, versions
+from .agreement import NOISY_TRIES, check_timing, is_borne_out
+from .check import Check, Status
+
+# As `local_gate`. Each gate must be new, or its builder's memory would answer for the rebuild.
+OpenGate = Callable[[Contract, Sequence[str] | None], AbstractContextManager[Gate]]
+
+_STATUS: dict[str, Status] = {"error": "failed", "incomplete": "incomplete"}
+_TOO_SLOW = "too_slow"
+
+
+@dataclass(frozen=True)
+class Retrial:
+    candidate: Candidate
+    recorded_versions: dict[str, str]
+    open_gate: OpenGate
+    devices: Sequence[str] = ()  # None named: one of the recorded kind.
+
+    def under_its_own_terms(self, contract: Contract) -> Iterator[Check]:
+        """Ends early where one check leaves nothing for the next."""
+        claimed = self.candidate.measurement
+        devices = _at_hand(self.devices, claimed and claimed.cell, contract.target)
+        with self.open_gate(contract, devices) as gate:
+            built = gate.build(self.candidate.source)
+            yield (rebuild := self._rebuild(built.evaluation))
+            if rebuild.status == "failed" or not built.rows:
+                return
+            if devices is None:
+                yield _without_a_device("gate", gate.check(built))
+                yield Check(name="timing", status="incomplete", summary=self._absence(claimed))
+                return
+            tries = _tries(gate, built, lambda timed: claimed is None or _settles(claimed, timed))
+            # A row's `min_speedup` held for the recorded timing; whether that timing is true comes next.
+            findings = [finding for finding in tries[-1].findings if finding.kind != _TOO_SLOW]
+            yield (judged := _judged("gate", findings, gate.weaknesses(), tries[-1], contract))
+        if judged.status != "failed":
+            yield self._timing(claimed, tries, plans_differ=rebuild.status != "passed")
+
+    def under(self, name: str, contract: Contract) -> Check:
+        """On someone else's terms, which the recorded Plans and timing say nothing about."""
+        claimed = self.candidate.measurement
+        cell = claimed.cell if claimed and claimed.cell.target == contract.target else None
+        devices = _at_hand(self.devices, cell, contract.target)
+        with self.open_gate(contract, devices) as gate:
+            built = gate.build(self.candidate.source)
+            if devices is None:
+                return _without_a_device(name, gate.check(built))
+            last = _tries(gate, built, lambda timed: not contract.shortfalls(_speedups(timed[-1])))[-1]
+            return _judged(name, last.findings, gate.weaknesses(), last, contract)
+
+    def _rebuild(self, new: Evaluation) -> Check:
+        recorded, changes = self.candidate.plan_hash, self._changes(SIMULATOR)
+        if new.plan_hash == recorded and recorded is not None:
+            same = (
+                "it is unanalyzed, as recorded: it has no Plan, and is run whole"
+                if new.unanalyzed
+                else f"the source rebuilds to the same Plans ({recorded[:12]})"
+            )
+            summary = f"{same}, though the toolchain has changed" if changes else same
+            return Check(name="rebuild", status="passed", summary=summary, details=changes)
+        what = "rebuilds to other Plans" if new.plan_hash else "no longer builds"
+        details = (f"Plans: {recorded} then, {new.plan_hash} now", *_faults(new.findings), *changes)
+        if changes:
+            summary = f"the toolchain has changed, and the source {what}"
+            return Check(name="rebuild", status="incomplete", summary=summary, details=details)
+        summary = f"the source {what}, and the record names no other toolchain"
+        return Check(name="rebuild", status="failed", summary=summary, details=details)
+
+    def _timing(self, claimed: Measurement | None, tries: list[Evaluation], *, plans_differ: bool) -> Check:
+        timed = [each.measurement for each in tries if each.measurement]
+        if claimed is None or not timed:
+            summary = "the record holds no timing of it" if claimed is None else "it could not be timed here"
+            return Check(name="timing", status="incomplete", summary=summary)
+        is_estimate = claimed.cell.timing == "estimated"
+        changes = self._changes() if is_estimate else self._changes(SIMULATOR)
+        if not (is_estimate or plans_differ):  # With the same Plans, only the baseline can have changed.
+            changes = tuple(change for change in changes if not change.startswith("shoal."))
+        is_exact = not any(map(_is_noisy, (self.candidate.latest, *tries)))
+        return check_timing(claimed, timed, is_exact=is_exact, changes=changes)
+
+    def _changes(self, *but: str) -> tuple[str, ...]:
+        """Runs of the first release name their packages, but not the hashes of Shoal's own code."""
+        then = self.recorded_versions
+        unnamed = {name: "an earlier one" for name in versions() if then and name.startswith("shoal.")}
+        return tuple(
+            f"{name}: {version} then, {versions()[name]} now"
+            for name, version in (unnamed | then).items()
+            if versions().get(name, version) != version and name not in but
+        )
+
+    def _absence(self, claimed: Measurement | None) -> str:
+        kind = f" ({claimed.cell.device}, {claimed.cell.hardware})" if claimed else ""
+        among = f"among {', '.join(self.devices)}" if self.devices else "at hand; give --device"
+        return f"no device of the recorded kind{kind} is {among}"
+
+
+def _at_hand(named: Sequence[str], cell: Cell | None, target: str) -> Sequence[str] | None:
+    """None if no such device can run the target. Bad names are left for the gate to refuse."""
+    if named:
+        return None if all(_cannot_run(name, target) for name in named) else named
+    if cell is None:
+        return [default_device(target)]
+    if cell.device != "cuda":
+        return [cell.device]
+    able = [
+        (card.name != cell.hardware, index) for index, card in enumerate(visible_cards()) if card.runs(target)
+    ]
+    return [f"cuda:{min(able)[1]}"] if able else None
+
+
+def _cannot_run(name: str, target: str) -> bool:
+    kind, is_gpu = "" if "://" in name else name.partition(":")[0], target_named(target).is_gpu
+    if kind == "cuda":
+        return not (is_gpu and any(card.runs(target) for card in visible_cards()))
+    return name == ("cpu" if is_gpu else "sim")
+
+
+def _tries(gate: Gate, built: Built, is_enough: Callable[[list[Measurement]], bool]) -> list[Evaluation]:
+    """Each on a new secret seed. Only a timing earns another try; a wrong result is final."""
+    tries = [gate.bench(built)]
+    while len(tries) < NOISY_TRIES and tries[-1].measurement and _is_noisy(tries[-1]):
+        is_wrong = any(f.severity == "error" and f.kind != _TOO_SLOW for f in tries[-1].findings)
+        if is_wrong or is_enough([each.measurement for each in tries if each.measurement]):
+            break
+        tries.append(gate.confirm(built, tries[0]))
+    return tries
+
+
+def _settles(claimed: Measurement, timed: list[Measurement]) -> bool:
+    return timed[0].cell.kind != claimed.cell.kind or is_borne_out(claimed, timed)
+
+
+def _is_noisy(evaluation: Evaluation) -> bool:
+    is_measured = evaluation.measurement is not None and evaluation.measurement.cell.timing == "measured"
+    return is_measured or any(finding.kind == "data_dependent" for finding in evaluation.findings)
+
+
+def _speedups(measurement: Measurement) -> list[float]:
+    return [row.speedup for row in measurement.rows]
+
+
+def _judged(
+    name: str, findings: Sequence[Finding], weaknesses: Sequence[str], new: Evaluation, contract: Contract
+) -> Check:
+    verdict, timed = verdict_of(findings), new.measurement
+    summary = f"{verdict} on new seeds{', unanalyzed' if new.unanalyzed else ''}"
+    if timed and verdict != "error":
+        summary += f", {timed.speedup:.3f}x {timed.cell.timing} on {timed.cell.hardware}"
+    details = [*map(str, findings), *(f"the contract is degenerate: {weakness}" for weakness in weaknesses)]
+    if verdict == "error":
+        details.append(f"`shoal bench --seed {new.seed}` draws these inputs again")
+    for row, analyzed, timing in zip(contract.rows, new.analyzed, timed.rows if timed else (), strict=False):
+        if {analyzed, timing.checked} != {"full"}:
+            details.append(f"row {describe(row.axes)}: analyzed {analyzed}, checked {timing.checked}")
+    status = _STATUS.get(verdict, "incomplete" if weaknesses else "passed")
+    return Check(name=name, status=status, summary=summary, details=tuple(details))
+
+
+def _without_a_device(name: str, checked: Evaluation) -> Check:
+    summary = f"{checked.verdict} on new seeds as far as `shoal check` goes; the rest needs a device"
+    status = "failed" if checked.verdict == "error" else "incomplete"
+    return Check(name=name, status=status, summary=summary, details=tuple(map(str, checked.findings)))
+
+
+def _faults(findings: Sequence[Finding]) -> Iterator[str]:
+    return (str(finding) for finding in findings if finding.severity == "error")
