@@ -10,10 +10,11 @@ from ..runs.folder import Busy, RunFolder
 from ..runs.reader import ask_driver
 from ..runs.rows import Proposal, Submission
 from ..runs.store import Store, open_store
-from ..sandbox.errors import UsageError
+from ..sandbox.errors import MachineFault, UsageError
 from .run import Run, new_note
 
 if TYPE_CHECKING:
+    from ..kcoral.job import Bench
     from .search import Search
 
 _DRIVER_WAIT_S = 60
@@ -26,17 +27,36 @@ class Steering:
         self._run = run
         self._ready = threading.Event()
         self.search: Search | None = None
+        self._bench: Bench | None = None
+        self._asking_the_queue = threading.Lock()
 
-    def attach(self, search: "Search") -> None:
-        self.search = search
+    def attach(self, search: "Search", bench: "Bench | None" = None) -> None:
+        self.search, self._bench = search, bench
         self._ready.set()
 
     def close(self) -> None:
-        self.search = None
+        self.search = self._bench = None
         self._ready.set()
 
     def services(self) -> dict[str, Callable[..., Any]]:
-        return {"query": self._run.store.query, "note": self._run.add_note, "submit": self._submit}
+        run = self._run
+        return {"query": run.store.query, "note": run.add_note, "submit": self._submit, "status": self._status}
+
+    def _status(self) -> dict[str, Any]:
+        """What only a live driver knows."""
+        doing = dict(search.doing) if (search := self.search) else {}
+        return {"doing": doing, "elapsed_s": self._run.budget.elapsed_s, "queue": self._queue()}
+
+    def _queue(self) -> dict[str, Any] | None:
+        # One question at a time, so that those put to a silent server do not pile up.
+        if (bench := self._bench) is None or not self._asking_the_queue.acquire(blocking=False):
+            return None
+        try:
+            return bench.status().model_dump()
+        except (MachineFault, UsageError):
+            return None
+        finally:
+            self._asking_the_queue.release()
 
     def _submit(self, source: str, parents: Sequence[int], note: str) -> int | None:
         self._ready.wait()

@@ -60,9 +60,10 @@ def listen(path: Path, answer: Callable[[Any], Any]) -> Iterator[None]:
         server.server_close()
 
 
-def ask(path: Path, request: Any) -> Any:
+def ask(path: Path, request: Any, timeout_s: float | None = None) -> Any:
     """Raises OSError when nobody listens, or the listener dies before it answers."""
     with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(timeout_s)
         with _short_name(path) as name:
             connection.connect(name)
         connection.sendall(json.dumps(request).encode() + b"\n")
