@@ -114,7 +114,7 @@ def _start(
             if weaknesses := office.admission.despite_faults(gate.weaknesses):
                 raise UsageError(f"the contract {contract.name} is degenerate: {'; '.join(weaknesses)}")
             _greet_hosted_models(run, roster)
-            steering.attach(search)
+            steering.attach(search, bench)
 
         search.run(prelude)
         with suppress(WriteFailed):
