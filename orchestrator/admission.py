@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, TypeVar
@@ -45,13 +46,16 @@ class Admission:
         self._last_id = run.store.last_id()
         self._has_worked = False
         self._writing = threading.Lock()
+        self._unannounced: deque[Candidate] = deque()
         self._plan_locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         self._recent: LRUCache[int, Candidate] = LRUCache(_CANDIDATES_CACHED)
 
     def candidate(self, id: int) -> Candidate:
         with self._run.population.lock:
             found = self._recent.get(id)
-        found = found or self._run.store.candidate(id)
+        if found is None:
+            self._run.store.append()  # It may still be on its way to the disk.
+            found = self._run.store.candidate(id)
         with self._run.population.lock:
             self._recent[id] = found
         return found
@@ -206,13 +210,22 @@ class Admission:
             )
             commit = self._run.repository.commit(candidate, [parent.git_commit for parent in parents])
             candidate = candidate.model_copy(update={"git_commit": commit})
-            self._run.store.append(candidate, *([self._run.journal.event("device")] if device_s else []))
+            device_event = [self._run.journal.event("device")] if device_s else []
+            batch = self._run.store.append_later(candidate, *device_event)
             self._last_id = id
             with self._run.population.lock:
                 self._recent[id] = candidate
                 self._run.population.observe(candidate)
-            self._run.journal.listener(candidate)
+            self._unannounced.append(candidate)
+        # Outside the lock, so that candidates share commits. Whatever rests on this one is written after it.
+        self._run.store.await_batch(batch)
+        self._announce_up_to(id)
         return Admitted(candidate, gain or 0.0, device_s)
+
+    def _announce_up_to(self, id: int) -> None:
+        with self._writing:
+            while self._unannounced and self._unannounced[0].id <= id:
+                self._run.journal.listener(self._unannounced.popleft())
 
     def _gain(self, second: Evaluation) -> float | None:
         """The log of the factor by which it beats the best; None unless that is confirmed."""

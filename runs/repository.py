@@ -7,14 +7,16 @@ from pathlib import Path
 from ..plan.finding import CANDIDATE_FILE
 from ..sandbox.git import git
 from .folder import RunFolder
+from .objects import Objects
 from .queries import Queries
 from .rows import Candidate
 
 _CONTRACT_REF = "refs/heads/main"
+_TAGS = "refs/tags/candidate-"
 
 
 def ref_of(id: int) -> str:
-    return f"refs/tags/candidate-{id}"
+    return f"{_TAGS}{id}"
 
 
 class Repository:
@@ -24,11 +26,13 @@ class Repository:
         self._folder = folder
         self._path = folder.repository.absolute()
         self._contract_yaml = contract_yaml
+        self._objects = Objects(self._path)
         self._clear_what_a_kill_leaves()
+        self._is_damaged = self._objects.drop_empty_files()
         self._path.mkdir(exist_ok=True)
         git(self._path, "init", "--quiet", "--bare")
         git(self._path, "symbolic-ref", "HEAD", _CONTRACT_REF)
-        self._import(_CONTRACT_REF, "Freeze the contract\n", 0, (), {})
+        self._write(_CONTRACT_REF, "Freeze the contract\n", 0, (), {})
 
     def _clear_what_a_kill_leaves(self) -> None:
         self.remove_worktrees()
@@ -45,18 +49,12 @@ class Repository:
             subject += f", {candidate.speedup:.3f}x {candidate.timing}"
         message = f"{subject}\n\nAgent: {candidate.agent}\nSeal: {candidate.seal}\n"
         files = {CANDIDATE_FILE: candidate.source}
-        return self._import(ref_of(candidate.id), message, candidate.created_at, parent_commits, files)
+        return self._write(ref_of(candidate.id), message, candidate.created_at, parent_commits, files)
 
-    def _import(
-        self, ref: str, message: str, time: int, parents: Sequence[str], files: dict[str, str]
-    ) -> str:
-        script = f"commit {ref}\nmark :1\ncommitter Shoal <> {time} +0000\n".encode() + _data(message)
-        for position, parent in enumerate(parents):
-            script += f"{'merge' if position else 'from'} {parent}\n".encode()
-        for name, text in {"contract.yaml": self._contract_yaml, **files}.items():
-            script += f"M 100644 inline {name}\n".encode() + _data(text)
-        answer = git(self._path, "fast-import", "--quiet", "--force", stdin=script + b"get-mark :1\n")
-        return answer.decode().strip()
+    def _write(self, ref: str, message: str, time: int, parents: Sequence[str], files: dict[str, str]) -> str:
+        commit = self._objects.commit({"contract.yaml": self._contract_yaml, **files}, parents, message, time)
+        self._objects.point(ref, commit)
+        return commit
 
     def restore(self, record: Queries) -> None:
         """Makes the history agree with the record, after a kill, a power cut or a copy of the file alone."""
@@ -66,10 +64,12 @@ class Repository:
         names = "".join(f"{ref_of(id)}^{{commit}}\n" for id in sorted(wanted)).encode()
         found = git(self._path, "cat-file", "--batch-check=%(objectname)", stdin=names).decode().splitlines()
         for id, commit in zip(sorted(wanted), found, strict=True):
-            if commit != wanted[id]:
+            if commit != wanted[id] or self._is_damaged:
                 candidate = record.candidate(id)
                 self.commit(candidate, [wanted[parent] for parent in candidate.parents])
-        git(self._path, "update-ref", "-d", ref_of(len(wanted) + 1))  # Committed, and killed before its row.
+        tags = git(self._path, "for-each-ref", "--format=%(refname)", f"{_TAGS}*").split()
+        rowless = {tag.decode() for tag in tags} - set(map(ref_of, wanted))  # Killed before their rows.
+        git(self._path, "update-ref", "--stdin", stdin="".join(f"delete {r}\n" for r in rowless).encode())
 
     def worktree(self, name: str, parent: int | None) -> Path:
         """The named agent's worktree, holding just its parent."""
@@ -89,8 +89,3 @@ class Repository:
 
 def bundle(repository: Path, ids: Sequence[int]) -> bytes:
     return git(repository, "bundle", "create", "-", *([ref_of(id) for id in ids] or [_CONTRACT_REF]))
-
-
-def _data(text: str) -> bytes:
-    encoded = text.encode()
-    return b"data %d\n%s\n" % (len(encoded), encoded)

@@ -19,6 +19,9 @@ from .queries import Queries
 from .schema import FORMAT, SCHEMA, TABLES, connect, is_locked, select, to_columns
 
 _READER_WAIT_S = 30
+# A commit costs milliseconds a table, however few its rows, so a busy writer lets them gather.
+_GATHER_S = 0.03
+_CROWD = 4
 
 
 class WriteFailed(OSError):
@@ -33,9 +36,11 @@ class Store(Queries):
         self._waiting: defaultdict[str, list[list[Any]]] = defaultdict(list)
         self._batch = 0  # The number of the batch that the waiting rows will be.
         self._written = -1
+        self._callers = 0  # Threads that wait for a commit.
         self._failure: str | None = None
         self._bookkeeping = threading.Lock()
-        self._writing = threading.Lock()
+        self._is_writing = False
+        self._turn = threading.Condition()
 
     def query(self, sql: str, *parameters: Any) -> list[dict[str, Any]]:
         return select(self._connection, sql, list(parameters))
@@ -58,12 +63,26 @@ class Store(Queries):
 
     def append(self, *rows: Record) -> None:
         """All of the rows or none, on disk when it returns. Threads that wait together share one commit."""
-        batch = self.append_later(*rows)
-        with self._writing:
-            if self._written < batch and self._failure is None:
+        self.await_batch(self.append_later(*rows))
+
+    def await_batch(self, batch: int) -> None:
+        """Returns once the rows for which `append_later` gave this number are on disk."""
+        with self._turn:
+            self._callers += 1
+            self._turn.wait_for(lambda: self._written >= batch or not self._is_writing)
+            is_my_turn = self._written < batch and self._failure is None
+            self._is_writing |= is_my_turn
+            self._callers -= 1
+        if is_my_turn:
+            try:
+                time.sleep(_GATHER_S if self._callers >= _CROWD else 0)
                 self._write_batch()
-            if self._written < batch:
-                raise WriteFailed(f"cannot write the record: {self._failure}")
+            finally:
+                with self._turn:
+                    self._is_writing = False
+                    self._turn.notify_all()
+        if self._written < batch:
+            raise WriteFailed(f"cannot write the record: {self._failure}")
 
     def _write_batch(self) -> None:
         with self._bookkeeping:
@@ -85,7 +104,8 @@ class Store(Queries):
         # On a full disk the closing checkpoint fails; the log beside the file still holds every row.
         with suppress(WriteFailed):
             self.append()
-        with self._writing, suppress(duckdb.Error):
+        with self._turn, suppress(duckdb.Error):
+            self._turn.wait_for(lambda: not self._is_writing)
             self._failure = self._failure or "it is closed"
             self._connection.close()
 

@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
 import pytest
@@ -75,6 +76,38 @@ def test_a_lost_history_is_made_again_with_the_same_hashes(folder):
     record = Reader(folder.path)
     Repository(folder, record.contract().to_yaml()).restore(record)
     assert git(folder.repository, "show-ref") == before
+
+
+def test_git_itself_would_have_made_the_same_commits(folder):
+    git(folder.repository, "fsck", "--strict")
+    before = git(folder.repository, "show-ref")
+    script = git(folder.repository, "fast-export", "--all", "--reencode=no")
+    shutil.rmtree(folder.repository)
+    git(folder.path, "init", "--bare", folder.repository.name)
+    git(folder.repository, "fast-import", stdin=script)
+    assert git(folder.repository, "show-ref") == before
+
+
+def test_a_restart_drops_commits_with_no_row_and_mends_empty_files(folder):
+    before, record = git(folder.repository, "show-ref"), Reader(folder.path)
+    repository = Repository(folder, record.contract().to_yaml())
+    for id in (6, 7):
+        repository.commit(candidate(id, ()), [])
+    blob = git(folder.repository, "rev-parse", "candidate-3:candidate.py").decode().strip()
+    for emptied in (f"objects/{blob[:2]}/{blob[2:]}", "refs/tags/candidate-5"):
+        (folder.repository / emptied).write_bytes(b"")
+    Repository(folder, record.contract().to_yaml()).restore(record)
+    assert git(folder.repository, "show-ref") == before
+    git(folder.repository, "fsck", "--strict")
+
+
+def test_each_of_many_threads_finds_its_row_stored_when_append_returns(folder):
+    def append(id):
+        store.append(Reservation(id=id, attempt=None, usd=0, tokens=1))
+        return store.query("SELECT count(*) AS n FROM reservations WHERE id = ?", id)[0]["n"]
+
+    with open_store(folder) as store, ThreadPoolExecutor(16) as pool:
+        assert list(pool.map(append, range(64))) == [1] * 64
 
 
 @pytest.mark.parametrize(
