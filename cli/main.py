@@ -6,7 +6,7 @@ import sys
 import typer
 
 from ..sandbox.errors import MachineFault, UsageError
-from . import auditing, judging, lookup, reading, running, steering
+from . import auditing, importing, judging, lookup, reading, running, steering
 from .terminal import INCOMPLETE, USAGE, complain
 
 app = typer.Typer(
@@ -39,6 +39,7 @@ for command in (
     app.command()(command)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(steering.tool)
 app.command()(auditing.audit)
+app.command("import")(importing.import_suite)
 app.add_typer(lookup.contracts, name="contracts")
 app.add_typer(lookup.zoo, name="zoo")
 
