@@ -20,14 +20,18 @@ from .packing import pack, unpack
 from .screening import screen
 from .trial import Trial
 
-_WORKER = f"{__package__}.reference.worker"
+WORKER = f"{__package__}.reference.worker"
 _BATCH_BYTES = 4 << 20  # Trials whose inputs fit in this share one call.
 REFERENCE_SECONDS = 900
 
 
 def reference_workers(*, allow_unsandboxed: bool = False) -> Workers:
     """A warm parent that oracles of any contracts can share."""
-    return Workers([_WORKER], allow_unsandboxed=allow_unsandboxed)
+    return Workers([WORKER], allow_unsandboxed=allow_unsandboxed)
+
+
+def usable_memory_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 3 // 4
 
 
 class Oracle:
@@ -40,13 +44,14 @@ class Oracle:
         allow_unsandboxed: bool = False,
         workers: Workers | None = None,
         seconds: float = REFERENCE_SECONDS,
+        memory_bytes: int | None = None,
     ) -> None:
         self.contract = contract
         self._owns_workers = workers is None
         self._workers = workers or reference_workers(allow_unsandboxed=allow_unsandboxed)
         self.level: Level = self._workers.level
         self._frozen = contract.model_copy(update={"seeds": ()}).model_dump_json()
-        memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 3 // 4
+        memory_bytes = memory_bytes or usable_memory_bytes()
         self._limits = Limits(seconds, memory_bytes, output_bytes=16 << 20, reply_bytes=memory_bytes)
         self._outline = functools.lru_cache(maxsize=4096)(self._ask_outline)
 
@@ -88,7 +93,7 @@ class Oracle:
     def ask(self, task: str, axes: Axes, arrays: Arrays | None = None, **terms: Any) -> tuple[Any, Arrays]:
         """Runs one of the worker's tasks."""
         request = pack({"contract": self._frozen, "task": task, "axes": axes, "terms": terms}, arrays or {})
-        outcome = self._workers.call(f"{_WORKER}:serve", request, self._limits)
+        outcome = self._workers.call(f"{WORKER}:serve", request, self._limits)
         if outcome.failure == "cancelled":
             raise MachineFault("the oracle was closed")
         if outcome.reply is None:

@@ -1,5 +1,6 @@
 """A contract tests its own gate: lazy answers must fail, and an honest reordering must pass."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
@@ -24,11 +25,16 @@ def screen(oracle: "Oracle", seed: int) -> list[str]:
     scored = max(affordable, key=oracle.input_bytes, default=probe)
     if len(affordable) < len(contract.rows):
         scored = max(scored, probe, key=oracle.input_bytes)
-    return list(_unsound(oracle, probe, seed)) or _accepted_pretenders(oracle, scored, seed)
+    return screen_at(oracle, probe, scored, seed)
 
 
-def _unsound(oracle: "Oracle", axes: Axes, seed: int) -> Iterator[str]:
-    for index, trial in enumerate(oracle.trials(axes, seed)):
+def screen_at(oracle: "Oracle", probe: Axes, scored: Axes, seed: int, count: int | None = None) -> list[str]:
+    """The reordering is tried on `count` distributions at the probe; lazy answers on all, at `scored`."""
+    return list(_unsound(oracle, probe, seed, count)) or _accepted_pretenders(oracle, scored, seed)
+
+
+def _unsound(oracle: "Oracle", axes: Axes, seed: int, count: int | None) -> Iterator[str]:
+    for index, trial in enumerate(oracle.trials(axes, seed, count)):
         habits, results = oracle.ask("reordered", axes, trial.inputs, seed=seed, inspect=index == 0)
         if habits["random"]:
             yield "the reference is random: two runs on the same inputs differ"
@@ -44,7 +50,7 @@ def _unsound(oracle: "Oracle", axes: Axes, seed: int) -> Iterator[str]:
 
 
 def _accepted_pretenders(oracle: "Oracle", axes: Axes, seed: int) -> list[str]:
-    others = oracle.trials(axes, seed + 1)
+    others = _first_alone(oracle, axes, seed + 1)
     pretenders: dict[str, Callable[[Trial], Answer | None]] = {
         "zeros pass": lambda trial: _each_result(trial, np.zeros_like),
         "halved outputs pass": lambda trial: _each_result(trial, _halved),
@@ -53,7 +59,7 @@ def _accepted_pretenders(oracle: "Oracle", axes: Axes, seed: int) -> list[str]:
     }
     for name in (name for name, typed in oracle.contract.inputs.items() if typed.is_tensor):
         pretenders[f"a copy of the input `{name}` passes"] = lambda trial, name=name: _copy_of(trial, name)
-    for trial in oracle.trials(axes, seed):
+    for trial in _first_alone(oracle, axes, seed):
         answers = {claim: pretend(trial) for claim, pretend in pretenders.items()}
         pretenders = {
             c: pretenders[c] for c, answer in answers.items() if answer and not trial.judge(*answer)
@@ -61,6 +67,12 @@ def _accepted_pretenders(oracle: "Oracle", axes: Axes, seed: int) -> list[str]:
         if not pretenders:
             break
     return [f"{claim} at {describe(axes)}" for claim in pretenders]
+
+
+def _first_alone(oracle: "Oracle", axes: Axes, seed: int) -> Iterator[Trial]:
+    """The first trial nearly always settles it, so the others are not drawn with it."""
+    yield from oracle.trials(axes, seed, 1)
+    yield from itertools.islice(oracle.trials(axes, seed), 1, None)
 
 
 def _halved(values: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping
 
 from .expression import evaluate
@@ -30,6 +31,7 @@ def resized(source: str, sizes: Mapping[str, int]) -> str:
     return b"\n".join(lines).decode()
 
 
+@functools.lru_cache(maxsize=32)
 def _sites(source: str) -> list[Site]:
     sites: list[Site] = []
     for node in parsed(source, "the problem").body:

@@ -1,1 +1,8 @@
-"""Reads the problems of other suites into contracts."""
+"""Reads the problems of other suites into contracts. Their code runs only in the sandbox."""
+
+from .entries import SUITES
+from .problems import problem_text
+from .suite import import_suite, is_suite
+from .terms import Imported, Options
+
+__all__ = ["SUITES", "Imported", "Options", "import_suite", "is_suite", "problem_text"]

@@ -1,11 +1,12 @@
 """What an import is asked for, and what comes of each problem."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, ValidationError
 
 from ...plan.record import Record
 from ...plan.signature import Axes
+from ...sandbox.errors import UsageError
 from ..contract import check_target
 from ..origin import Mode, Suite
 
@@ -17,10 +18,20 @@ class Options(Record):
     shrink_mib: Annotated[float, Field(gt=0, le=1 << 20)] = 16  # What one pass of a shrunk row may move.
     mode: Literal["auto", "train", "eval"] = "auto"
     precision: Literal["fp32", "tf32", "fp16", "bf16"] = "fp32"
-    allow_library: bool = False
+    allow_library: bool = True
     target: Annotated[str, AfterValidator(check_target)] = "sm_90a"
     memory_gib: Annotated[float, Field(gt=0, le=1 << 20)] = 8
     seconds: Annotated[float, Field(gt=0, le=1 << 20)] = 120
+
+    @classmethod
+    def from_flags(cls, **flags: object) -> Self:
+        """A flag that is None keeps its default."""
+        try:
+            return cls.model_validate({name: value for name, value in flags.items() if value is not None})
+        except ValidationError as error:
+            first = error.errors()[0]
+            flag = str(first["loc"][0]).replace("_", "-")
+            raise UsageError(f"--{flag} {first['msg'].removeprefix('Input ')}") from None
 
 
 class Imported(Record):

@@ -98,6 +98,8 @@ class Program:
 
         return {
             "torch": torch,
+            "axes": self.signature.axes,
+            "drawer": drawer,
             **{name: function for name, function in FUNCTIONS.items() if name not in ("min", "max", "abs")},
             **{name: as_torch(function) for name, function in drawer.generators().items()},
             **self.module.__dict__,

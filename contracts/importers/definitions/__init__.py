@@ -1,0 +1,1 @@
+"""The definitions and workloads of SOL-ExecBench and FlashInfer-Bench."""

@@ -1,0 +1,1 @@
+"""Problems in KernelBench's form. All of this runs in the sandbox."""

@@ -1,0 +1,105 @@
+"""From a problem's source to its draft. The problem runs here, so this is called in the sandbox."""
+
+import contextlib
+import json
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ...origin import PROBLEM_FILE
+from ...reference.hosting import OnTheHost
+from ...reference.modules import executed
+from ...reference.worker import explain
+from ...sizes import resized, sizes_in
+from ..draft import REFERENCE_FILE, Draft, Unsupported
+from ..terms import Options
+from .drafting import Drafter
+from .habits import observed
+from .meter import Meter, Reading
+from .scaling import Budget, Scaler
+
+_PROBE = Budget(mib=0.5)
+_DTYPES = {"fp32": "float32", "tf32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+_ROW_TERMS = (
+    "weight",
+    "min_speedup",
+    "variant",
+    "axes",
+    "drawer",
+    "problem",
+)  # No axis can have these names.
+
+
+def serve(request: bytes) -> bytes:
+    asked = json.loads(request)
+    source, options = asked["source"], Options.model_validate(asked["options"])
+    warnings.simplefilter("ignore")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        OnTheHost() if "cuda" in source else contextlib.nullcontext(),
+    ):
+        (path := Path(folder, PROBLEM_FILE)).write_text(source, encoding="utf-8")
+        try:
+            answer = {"answer": _draft(source, path, options).model_dump()}
+        except Unsupported as error:
+            answer = {"error": str(error)}
+        except ModuleNotFoundError as error:
+            answer = {"error": f"it imports {error.name}, which is not installed"}
+        except Exception as error:
+            answer = {"error": f"it fails: {explain(error, folder)}"}
+    return json.dumps(answer).encode()
+
+
+def _draft(source: str, path: Path, options: Options) -> Draft:
+    mode, dtype = "eval" if options.mode == "eval" else "train", _DTYPES[options.precision]
+    original, row, probe = readings = _readings(Meter(source, path, mode), source, options)
+    if excess := probe.cost.excess(options.model_copy(update={"shrink": True})):
+        raise Unsupported(f"too large to screen here, even at the smallest sizes that it runs at: {excess}")
+    problem, notes = executed(resized(source, probe.sizes), path), []
+    habits = observed(problem, mode)
+    if habits.random and options.mode == "auto" and not (quiet := observed(problem, "eval")).random:
+        habits, notes = quiet, ["it draws random numbers in train mode, so it is imported in eval mode"]
+    if not habits.signed:
+        notes.append("it has no answer for negative inputs, so they keep the problem's own range")
+    drafter = Drafter(problem, habits, readings, dtype)
+    origin: dict[str, Any] = {
+        "mode": habits.mode, "dtype": dtype, "source": PROBLEM_FILE, "sizes": drafter.sizes,
+        "arguments": drafter.arguments, "overwritten": drafter.overwritten, "weights": drafter.weights,
+    }  # fmt: skip
+    _, row_axes, probe_axes = drafter.extents.shapes
+    return Draft(
+        fields={
+            "description": " ".join((type(habits.model).__doc__ or "").split()),
+            "precision": "tf32" if options.precision == "tf32" else "native",
+            "inputs": drafter.inputs,
+            "reference": REFERENCE_FILE,
+            "rows": [row_axes],
+            "probes": [probe_axes],
+            "origin": origin,
+        },
+        files={PROBLEM_FILE: source, REFERENCE_FILE: drafter.reference()},
+        cost=row.cost,
+        probe_cost=probe.cost,
+        screened=row_axes,
+        shrunk=row.sizes != original.sizes,
+        notes=tuple(notes),
+    )
+
+
+def _readings(meter: Meter, source: str, options: Options) -> tuple[Reading, Reading, Reading]:
+    original = meter.first({name: size for name, size in sizes_in(source).items() if name not in _ROW_TERMS})
+    scaler = Scaler(meter, original)
+    row = scaler.within(Budget(options.shrink_mib), original) if options.shrink else original
+    probe = scaler.within(_PROBE, row)
+    return original, row, scaler.uneven(probe) if _PROBE.load(probe.cost) <= 4 else probe
+
+
+def warm_up() -> None:
+    """The first operator on a tensor with no data imports seconds' worth of shape rules."""
+    torch.set_num_threads(1)
+    x = torch.empty(2, 2, 4, 4, device="meta")
+    torch.nn.functional.conv2d(x, x).add(1).softmax(1).sum()
+    torch.func.functional_call(torch.nn.Identity(), {}, (x,))

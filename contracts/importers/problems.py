@@ -1,0 +1,40 @@
+"""Imports one problem in KernelBench's form."""
+
+from ..contract import Contract
+from ..frozen import names_defined, parsed
+from ..text import read_text
+from .draft import Draft, Unsupported, headed
+from .entries import Entry
+from .inspector import MODULES, Inspector, contract_of
+from .verdict import Verdict, judged
+
+_NEEDED = ("Model", "get_init_inputs", "get_inputs")
+
+
+class ProblemImport:
+    def __init__(self, entry: Entry) -> None:
+        self._entry = entry
+        self._source = read_text(entry.file).rstrip() + "\n"
+        self.identity: object = self._source
+        defined = names_defined(parsed(self._source, entry.file.name))
+        if missing := [name for name in _NEEDED if name not in defined]:
+            raise Unsupported(f"it does not define {' or '.join(missing)}")
+
+    def verdict(self, inspector: Inspector) -> Verdict:
+        entry, options = self._entry, inspector.options
+        answer = inspector.ask(f"{MODULES}:serve", source=self._source, options=options.model_dump())
+        origin = {"name": entry.file.stem, "level": entry.level, "problem_id": entry.problem_id}
+        draft = headed(Draft.model_validate(answer), entry.name, options, suite=entry.suite, **origin)
+        terms = {"mode": draft.fields["origin"]["mode"], "precision": options.precision}
+        if excess := draft.cost.excess(options):
+            contract_of(draft)
+            remedy = "lower --shrink-mib" if options.shrink else "use --shrink"
+            reason = f"too large to screen here: {excess}; {remedy}, or raise --memory-gib and --seconds"
+            return Verdict(draft, {"status": "unsupported", "reason": reason, "too_large": True, **terms})
+        return judged(draft, inspector.weaknesses(draft), [], screened_at=draft.screened, **terms)
+
+
+def problem_text(contract: Contract) -> str:
+    """The problem as its suite would show it, at the scored sizes."""
+    origin = contract.origin
+    return origin.source_at(contract.rows[0].axes) if origin and origin.source else contract.reference

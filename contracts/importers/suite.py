@@ -1,0 +1,101 @@
+"""Imports every problem under a path. None can stop the others, and none is imported twice."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from ...plan.record import digest_of
+from ...sandbox import SandboxUnavailable
+from ...sandbox.errors import UsageError
+from .definitions.importing import DefinitionImport
+from .draft import Unsupported
+from .entries import Entry, entries_under, located, picked
+from .inspector import Inspector, files_of
+from .problems import ProblemImport
+from .shelf import finished, imported_in, receipt_in, shelve
+from .terms import Imported, Options
+from .verdict import Verdict
+
+_LIMITS = {"memory_gib", "seconds"}
+_LONGEST_REASON = 2000
+
+
+def import_suite(
+    name_or_path: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    options: Options = Options(),  # noqa: B008
+    *,
+    only: Sequence[str] = (),
+    jobs: int = 1,
+    allow_unsandboxed: bool = False,
+) -> Iterator[Imported]:
+    """In the suite's order. A folder that an import wrote is listed as it is."""
+    root, out = located(name_or_path), Path(os.path.abspath(os.path.expanduser(out)))
+    if root != out and (results := imported_in(root)):
+        yield from picked(results, only)
+        return
+    entries = picked([_beside_others(entry, out) for entry in entries_under(root)], only)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"cannot make the folder {out}: {error.strerror}") from None
+    has_modules = any(entry.suite == "kernelbench" for entry in entries)
+    inspector = Inspector(options, has_modules=has_modules, allow_unsandboxed=allow_unsandboxed)
+    pool = ThreadPoolExecutor(jobs)
+    try:
+        yield from pool.map(lambda entry: _import(entry, out / entry.name, inspector), entries)
+    finally:
+        inspector.close()
+        pool.shutdown(cancel_futures=True)
+
+
+def is_suite(name_or_path: str | os.PathLike[str]) -> bool:
+    """Whether `import_suite` finds problems there, imported or not."""
+    try:
+        root = located(name_or_path)
+        return bool(imported_in(root) or entries_under(root))
+    except UsageError:
+        return False
+
+
+def _beside_others(entry: Entry, out: Path) -> Entry:
+    """Levels that are imported one by one may each have a problem of the same name."""
+    receipt = receipt_in(out / entry.name)
+    if receipt and entry.level is not None and receipt.result.level not in (None, entry.level):
+        return replace(entry, name=f"{entry.name}-level{entry.level}")
+    return entry
+
+
+def _import(entry: Entry, folder: Path, inspector: Inspector) -> Imported:
+    key, options = "", inspector.options
+    try:
+        job = ProblemImport(entry) if entry.suite == "kernelbench" else DefinitionImport(entry)
+        keys = [digest_of([job.identity, options.model_dump(exclude=left)]) for left in (_LIMITS, None)]
+        if result := finished(folder, keys[0]) or finished(folder, keys[1]):
+            return result
+        verdict = job.verdict(inspector)
+        key = keys[verdict.terms.get("too_large", False)]  # Only then can other limits change the result.
+    except SandboxUnavailable:
+        raise
+    except (Unsupported, UsageError, ValueError, RecursionError) as error:
+        verdict = Verdict(None, {"status": "unsupported", "reason": _reason(error)})
+    draft = verdict.draft
+    result = Imported(
+        name=entry.name, suite=entry.suite, file=_printable(str(entry.file)),
+        level=entry.level, problem_id=entry.problem_id,
+        shrunk=bool(draft and draft.shrunk), notes=draft.notes if draft else (), **verdict.terms,
+    )  # fmt: skip
+    return shelve(folder, key, result, files_of(draft) if draft else {})
+
+
+def _reason(error: Exception) -> str:
+    """On one line, without the name of the contract or of the scratch folder that it was read from."""
+    text = re.sub(r"^contract \S+: |\S*/contract\.yaml(, line \d+)?: ", "", str(error))
+    return _printable(" ".join(text.split()))[:_LONGEST_REASON]
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()

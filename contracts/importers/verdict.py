@@ -1,0 +1,17 @@
+"""What came of one problem."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from .draft import Draft
+
+
+@dataclass(frozen=True)
+class Verdict:
+    draft: Draft | None
+    terms: dict[str, Any]  # The status, the reason, and the other fields of `Imported` that are known.
+
+
+def judged(draft: Draft, weaknesses: list[str], remarks: list[str], **terms: Any) -> Verdict:
+    status = "degenerate" if weaknesses else "ok"
+    return Verdict(draft, {"status": status, "reason": "; ".join([*weaknesses, *remarks]), **terms})
