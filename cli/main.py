@@ -6,7 +6,7 @@ import sys
 import typer
 
 from ..sandbox.errors import MachineFault, UsageError
-from . import auditing, importing, judging, lookup, reading, running, steering
+from . import auditing, comparing, importing, judging, lookup, reading, running, steering
 from .terminal import INCOMPLETE, USAGE, complain
 
 app = typer.Typer(
@@ -40,6 +40,7 @@ for command in (
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(steering.tool)
 app.command()(auditing.audit)
 app.command("import")(importing.import_suite)
+app.command()(comparing.compare)
 app.add_typer(lookup.contracts, name="contracts")
 app.add_typer(lookup.zoo, name="zoo")
 
