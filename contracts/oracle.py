@@ -48,8 +48,8 @@ class Oracle:
     ) -> None:
         self.contract = contract
         self._owns_workers = workers is None
-        self._workers = workers or reference_workers(allow_unsandboxed=allow_unsandboxed)
-        self.level: Level = self._workers.level
+        self.workers = workers or reference_workers(allow_unsandboxed=allow_unsandboxed)
+        self.level: Level = self.workers.level
         self._frozen = contract.model_copy(update={"seeds": ()}).model_dump_json()
         memory_bytes = memory_bytes or usable_memory_bytes()
         self._limits = Limits(seconds, memory_bytes, output_bytes=16 << 20, reply_bytes=memory_bytes)
@@ -93,7 +93,7 @@ class Oracle:
     def ask(self, task: str, axes: Axes, arrays: Arrays | None = None, **terms: Any) -> tuple[Any, Arrays]:
         """Runs one of the worker's tasks."""
         request = pack({"contract": self._frozen, "task": task, "axes": axes, "terms": terms}, arrays or {})
-        outcome = self._workers.call(f"{WORKER}:serve", request, self._limits)
+        outcome = self.workers.call(f"{WORKER}:serve", request, self._limits)
         if outcome.failure == "cancelled":
             raise MachineFault("the oracle was closed")
         if outcome.reply is None:
@@ -136,7 +136,7 @@ class Oracle:
 
     def close(self) -> None:
         if self._owns_workers:
-            self._workers.close()
+            self.workers.close()
 
     def __enter__(self) -> Self:
         return self

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from ..plan.record import Record
-from ..plan.signature import Axes, ModuleCall
+from ..plan.signature import Axes
 from .sizes import resized
 
 PROBLEM_FILE = "problem.py"
@@ -32,13 +32,3 @@ class Origin(Record):
     def source_at(self, axes: Axes) -> str:
         """Its `get_init_inputs()` gives the constructor's arguments for this row or probe."""
         return resized(self.source, {name: axes[name] for name in self.sizes if name in axes})
-
-    def module_call(self, axes: Axes) -> ModuleCall | None:
-        if not self.source:
-            return None
-        return ModuleCall(
-            problem=self.source_at(axes),
-            weights=self.weights,
-            training=self.mode == "train",
-            dtype=self.dtype,
-        )

@@ -37,12 +37,7 @@ def signature_of(contract: "Contract", axes: Axes) -> Signature:
                 specs[name] = ScalarSpec(name=name, value=_one_number(value))
         except ValueError as error:
             raise Problem(("inputs", name), f"at {describe(axes)}, {error}") from None
-    return Signature(
-        target=contract.target,
-        axes=axes,
-        inputs=tuple(specs[name] for name in contract.inputs),
-        module=contract.origin.module_call(axes) if contract.origin else None,
-    )
+    return Signature(target=contract.target, axes=axes, inputs=tuple(specs[name] for name in contract.inputs))
 
 
 def _tensor(name: str, typed: Input, axes: Axes, given: object) -> TensorSpec:

@@ -19,6 +19,18 @@ from .meter import Reading
 from .weights import Rule, is_scratch, rule_for
 
 _RESERVED = ("problem", "axes", "drawer", "run", "sizes", "weights", "torch", "shape", "dtype", "trial")
+_REFERENCE = '''"""Model.forward of problem.py, with each weight bound by its name."""
+
+from shoal.contracts.reference.modules import Problem
+
+problem = Problem(__file__, {terms})
+
+
+def run({inputs}):
+    sizes = {{{sizes}}}
+    weights = {{{weights}}}
+    return problem.forward(sizes, [{arguments}], weights)
+'''
 
 
 class Drafter:
@@ -44,14 +56,12 @@ class Drafter:
         passed = {name: f"{name}.clone()" if name in self.overwritten else name for name in self.inputs}
         sizes = ", ".join(f'"{name}": {self._read_from_a_shape(name)}' for name in self.sizes)
         weights = "".join(f'        "{dotted}": {passed[name]},\n' for name, dotted in self.weights.items())
-        return (
-            '"""Model.forward of problem.py, with each weight bound by its name."""\n\n'
-            "from shoal.contracts.reference.modules import Problem\n\n"
-            f"problem = Problem(__file__, {terms})\n\n\n"
-            f"def run({', '.join(self.inputs)}):\n"
-            f"    sizes = {{{sizes}}}\n"
-            + (f"    weights = {{\n{weights}    }}\n" if weights else "    weights = {}\n")
-            + f"    return problem.forward(sizes, [{', '.join(passed[n] for n in self.arguments)}], weights)\n"
+        return _REFERENCE.format(
+            terms=terms,
+            inputs=", ".join(self.inputs),
+            sizes=sizes,
+            weights=f"\n{weights}    " if weights else "",
+            arguments=", ".join(passed[name] for name in self.arguments),
         )
 
     def _read_from_a_shape(self, size: str) -> str:
