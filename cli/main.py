@@ -6,7 +6,7 @@ import sys
 import typer
 
 from ..sandbox.errors import MachineFault, UsageError
-from . import auditing, comparing, importing, judging, lookup, reading, running, steering
+from . import auditing, comparing, importing, judging, lookup, reading, running, steering, viewing
 from .terminal import INCOMPLETE, USAGE, complain
 
 app = typer.Typer(
@@ -41,6 +41,7 @@ app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options"
 app.command()(auditing.audit)
 app.command("import")(importing.import_suite)
 app.command()(comparing.compare)
+app.command()(viewing.ui)
 app.add_typer(lookup.contracts, name="contracts")
 app.add_typer(lookup.zoo, name="zoo")
 
