@@ -42,6 +42,7 @@ app.command()(auditing.audit)
 app.command("import")(importing.import_suite)
 app.command()(comparing.compare)
 app.command()(viewing.ui)
+app.command()(viewing.report)
 app.add_typer(lookup.contracts, name="contracts")
 app.add_typer(lookup.zoo, name="zoo")
 
