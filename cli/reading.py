@@ -54,12 +54,16 @@ def lineage(
 
 
 def sql(
-    folder: RunDir, query: Annotated[str, Argument(help="One SELECT statement.")], json: Json = False
+    folder: RunDir,
+    query: Annotated[str | None, Argument(help="One SELECT statement. With none, list the views.")] = None,
+    json: Json = False,
 ) -> None:
     """Query the record of a run."""
     from ..runs.reader import Reader
+    from ..runs.views import as_typed
 
-    rows = Reader(folder).query(query)
+    record = Reader(folder)
+    rows = record.views() if query is None else record.query(as_typed(query))
     if not json:
         return say(table(list(rows[0]), (list(row.values()) for row in rows)) if rows else "No rows.")
     for row in rows:

@@ -40,7 +40,12 @@ class Steering:
 
     def services(self) -> dict[str, Callable[..., Any]]:
         run = self._run
-        return {"query": run.store.query, "note": run.add_note, "submit": self._submit, "status": self._status}
+        return {
+            "query": run.store.query,
+            "note": run.add_note,
+            "submit": self._submit,
+            "status": self._status,
+        }
 
     def _status(self) -> dict[str, Any]:
         """What only a live driver knows."""

@@ -1,14 +1,18 @@
 """The questions asked of a record, the same for the driver and for a reader."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..contracts import Contract
 from ..sandbox.errors import UsageError
 from .frontier import Frontier, Standing
 from .rows import Attempt, Candidate, Event, Note, Outcome, Said, Spend, Submission, Summary
 from .schema import FORMAT, R, from_columns
+from .views import RANKED_CELL, VIEWS, with_views
+
+if TYPE_CHECKING:
+    from ..contracts import Contract
 
 _PAGE_ROWS = 500
 
@@ -16,6 +20,20 @@ _PAGE_ROWS = 500
 class Queries(ABC):
     @abstractmethod
     def query(self, sql: str, *parameters: Any) -> list[dict[str, Any]]: ...
+
+    def view(self, sql: str, *parameters: Any) -> list[dict[str, Any]]:
+        """A query that may also read the views."""
+        return self.query(with_views(sql), *parameters)
+
+    def views(self) -> list[dict[str, str]]:
+        return [
+            {
+                "view": name,
+                "one row for each": view.row,
+                "columns": ", ".join(row["column_name"] for row in self.view(f"DESCRIBE {name}")),
+            }
+            for name, view in VIEWS.items()
+        ]
 
     def _rows(self, kind: type[R], clause: str, *parameters: Any) -> list[R]:
         columns = ", ".join(f'"{name}"' for name in kind.model_fields)
@@ -34,7 +52,9 @@ class Queries(ABC):
         if found != FORMAT:
             raise UsageError(f"the run has format {found} and this Shoal reads {FORMAT}; upgrade Shoal")
 
-    def contract(self) -> Contract:
+    def contract(self) -> "Contract":
+        from ..contracts import Contract  # Slow to import, and many readers never ask.
+
         return Contract.model_validate_json(self.query("SELECT contract FROM run")[0]["contract"])
 
     def is_empty(self) -> bool:
@@ -57,8 +77,14 @@ class Queries(ABC):
         return found[0]
 
     def several(self, ids: Iterable[int]) -> list[Candidate]:
-        wanted = ", ".join(str(int(id)) for id in ids) or "NULL"
-        return self._rows(Candidate, f"FROM candidates WHERE id IN ({wanted}) ORDER BY id")
+        return self._rows(Candidate, f"FROM candidates WHERE id IN ({_listed(ids)}) ORDER BY id")
+
+    def sources(self, ids: Iterable[int]) -> dict[int, str]:
+        found = self.query(f"SELECT id, source FROM candidates WHERE id IN ({_listed(ids)})")
+        return {row["id"]: row["source"] for row in found}
+
+    def ranked_cell(self) -> str | None:
+        return self.query(f"SELECT {RANKED_CELL} AS cell")[0]["cell"]
 
     def best_id(self) -> int | None:
         return self.query("SELECT max(id) AS id FROM candidates WHERE promoted")[0]["id"]
@@ -76,20 +102,27 @@ class Queries(ABC):
 
     def lineage(self, id: int) -> list[Candidate]:
         """The candidate and all its ancestors, oldest first."""
-        links = self.query("SELECT id, parents FROM candidates WHERE id <= ? ORDER BY id DESC", id)
+        return self.several(self.ancestry(id))
+
+    def ancestry(self, id: int) -> list[int]:
+        """The ids of its lineage."""
+        links = f"SELECT to_json(list([id] || parents)) AS links FROM candidates WHERE id <= {int(id)}"
         family = {id}
-        for link in links:  # A parent is always older than its child.
-            if link["id"] in family:
-                family.update(link["parents"])
-        return self.several(family)
+        # A parent is always older than its child.
+        for link in sorted(json.loads(self.query(links)[0]["links"] or "null") or (), reverse=True):
+            if link[0] in family:
+                family.update(link)
+        return sorted(family)
 
     def frontier(self) -> Frontier:
+        """As if every candidate had been added to it in turn."""
         frontier = Frontier()
-        for row in self.query(
-            "SELECT id, approach, cell, speedup, row_speedups, promoted FROM candidates "
-            "WHERE speedup IS NOT NULL AND duplicate_of IS NULL ORDER BY id"
-        ):
-            frontier.add(Standing(**row))
+        for row in self.view("FROM frontier"):
+            standing = Standing(*(row[name] for name in Standing._fields))
+            frontier.cell = standing.cell
+            frontier.best = standing if row["best"] else frontier.best
+            frontier.by_row |= dict.fromkeys(row["best_on_rows"], standing)
+            frontier.by_approach |= {standing.approach: standing} if row["best_of_approach"] else {}
         return frontier
 
     def spend(self) -> Spend:
@@ -132,4 +165,13 @@ class Queries(ABC):
         return next(iter(self._rows(Attempt, "FROM attempts WHERE id = ?", id)), None)
 
     def transcript(self, attempt: int) -> list[Said]:
-        return self._rows(Said, 'FROM messages WHERE attempt = ? ORDER BY "position"', attempt)
+        return self.transcripts([attempt])
+
+    def transcripts(self, attempts: Iterable[int]) -> list[Said]:
+        return self._rows(
+            Said, f'FROM messages WHERE attempt IN ({_listed(attempts)}) ORDER BY attempt, "position"'
+        )
+
+
+def _listed(ids: Iterable[int]) -> str:
+    return ", ".join(str(int(id)) for id in ids) or "NULL"

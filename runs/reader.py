@@ -1,9 +1,10 @@
 """Reads a run, live or not. DuckDB's writer locks out all other processes, so a live driver is asked."""
 
 import secrets
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,34 +22,67 @@ _DRIVER_WAIT_S = 30
 class Reader(Queries):
     """Holds the file for one query at a time, so a slow reader never keeps a driver from starting."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, patience_s: float | None = None) -> None:
+        """With no `patience_s`, a live driver may take as long as it likes over a query."""
         self.folder = RunFolder(path)
+        self._patience_s = patience_s
+        self._sitting = threading.local()
         self.folder.require_run()
-        self.check_format()
+        with self.at_one_sitting():
+            self.check_format()
+
+    @contextmanager
+    def at_one_sitting(self) -> Iterator[None]:
+        """Opens the file once for several queries. A driver cannot start meanwhile, so keep it short."""
+        if hasattr(self._sitting, "stack"):
+            yield
+            return
+        with ExitStack() as stack:
+            stack.callback(vars(self._sitting).clear)
+            self._sitting.stack = stack
+            yield
 
     def query(self, sql: str, *parameters: Any) -> list[dict[str, Any]]:
-        deadline = time.monotonic() + _DRIVER_WAIT_S
-        while True:
+        with self.at_one_sitting():
+            return self._answer(sql, list(parameters))
+
+    def _answer(self, sql: str, parameters: list[Any]) -> list[dict[str, Any]]:
+        deadline = time.monotonic() + (self._patience_s or _DRIVER_WAIT_S)
+        while not hasattr(self._sitting, "connection"):
             try:
-                return ask_driver(self.folder, "query", sql, *parameters)
+                return ask_driver(self.folder, "query", sql, *parameters, timeout_s=self._patience_s)
+            except TimeoutError:
+                raise UsageError(f"the driver of {self.folder.path} does not answer") from None
             except OSError:
                 pass
             try:
-                with connect(self.folder.record, read_only=True) as connection:
-                    return select(connection, sql, list(parameters))
+                connection = connect(self.folder.record, read_only=True)
+                self._sitting.connection = self._sitting.stack.enter_context(connection)
             except duckdb.Error as error:
                 if not is_locked(error) or time.monotonic() > deadline:
                     raise UsageError(f"cannot read {self.folder.record}: {error}") from None
-            time.sleep(0.05)  # A driver is starting or stopping.
+                time.sleep(0.05)  # A driver is starting or stopping.
+        return select(self._sitting.connection, sql, parameters)
 
 
-def ask_driver(folder: RunFolder, what: str, *arguments: Any) -> Any:
+def ask_driver(folder: RunFolder, what: str, *arguments: Any, timeout_s: float | None = None) -> Any:
     """Raises OSError when no driver is live."""
     request = {"token": folder.token.read_text(), "what": what, "arguments": arguments}
     try:
-        return postbox.ask(folder.socket, request)
+        return postbox.ask(folder.socket, request, timeout_s)
     except postbox.Refused as refusal:
         raise UsageError(str(refusal)) from None
+
+
+def is_live(folder: RunFolder) -> bool:
+    """A killed driver leaves its socket behind, so only an answer tells."""
+    try:
+        ask_driver(folder, "query", "SELECT 1", timeout_s=1)
+    except (TimeoutError, UsageError):
+        return True
+    except OSError:
+        return False
+    return True
 
 
 @contextmanager

@@ -61,10 +61,10 @@ def packed(name: str, content: bytes) -> str:
     return f'<script type="application/zlib" id="{name}">{text}</script>\n'
 
 
-def served(title: str, entry: str) -> bytes:
+def served(title: str, entry: str, data: Iterable[str]) -> bytes:
     """A page that asks its server for the data and for the plotting library."""
     policy = _policy(entry, scripts="'self'") + "; connect-src 'self'"
-    return "".join(_parts(title, entry, policy, ())).encode(errors="replace")
+    return "".join(_parts(title, entry, policy, data)).encode(errors="replace")
 
 
 def write_page(path: Path, title: str, entry: str, data: Iterable[str]) -> None:

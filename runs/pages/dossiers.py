@@ -1,0 +1,78 @@
+"""All that a page shows of one candidate. Fields are picked by name, so the gate's secret seed stays out."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from ...contracts.laxity import laxities
+from ..queries import Queries
+from ..rows import Candidate, Said
+from .diffs import changes, files_of
+from .overview import places
+from .proof import Terms, proof
+
+_OF_A_CANDIDATE = {"id", "model", "note", "knobs", "techniques", "zoo", "notes", "attempt", "created_at"}
+_OF_AN_EVALUATION = {"findings", "analyzed", "covered", "measurement", "duel", "profile"}
+
+
+class Material(NamedTuple):
+    """Read in one go, so that the record is free again before the slow work begins."""
+
+    candidates: list[Candidate]
+    parent_sources: dict[int, str]
+    transcripts: dict[int | None, list[Said]]
+
+
+def terms_of(record: Queries) -> Terms:
+    contract = record.contract()
+    frozen_hash = record.query("SELECT contract_hash FROM run")[0]["contract_hash"]
+    kept = places(record, [row.axes for row in contract.rows])
+    return Terms(
+        contract_hash=frozen_hash,
+        is_intact=contract.digest == frozen_hash,
+        laxities=laxities(contract),
+        cell=record.ranked_cell(),
+        reasons={place["id"]: place["reasons"] for place in kept},
+    )
+
+
+def material_for(record: Queries, ids: Sequence[int]) -> Material:
+    candidates = record.several(ids)
+    transcripts = defaultdict(list)
+    for said in record.transcripts({each.attempt for each in candidates if each.attempt is not None}):
+        transcripts[said.attempt].append(said)
+    sources = record.sources({parent for each in candidates for parent in each.parents})
+    return Material(candidates, sources, transcripts)
+
+
+def dossiers(material: Material, terms: Terms) -> dict[int, dict[str, Any]]:
+    return {each.id: _dossier(each, material, terms) for each in material.candidates}
+
+
+def _dossier(candidate: Candidate, material: Material, terms: Terms) -> dict[str, Any]:
+    transcript = material.transcripts[candidate.attempt]
+    evaluations = filter(None, (candidate.evaluation, candidate.confirmation))
+    return {
+        **candidate.model_dump(include=_OF_A_CANDIDATE),
+        "files": list(files_of(candidate.source).items()),
+        "diffs": [
+            {"parent": parent, "files": changes(material.parent_sources[parent], candidate.source)}
+            for parent in candidate.parents
+            if parent in material.parent_sources
+        ],
+        "evaluations": [evaluation.model_dump(include=_OF_AN_EVALUATION) for evaluation in evaluations],
+        "proof": [vars(entry) for entry in proof(candidate, terms, len(transcript))],
+        "transcript": _messages(transcript),
+    }
+
+
+def _messages(transcript: Iterable[Said]) -> list[dict[str, Any]]:
+    return [
+        {
+            "role": said.role,
+            "content": said.content,
+            "calls": said.details.get("calls", ()),
+            "cut_off": said.details.get("cut_off", False),
+        }
+        for said in transcript
+    ]

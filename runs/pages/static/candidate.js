@@ -1,0 +1,100 @@
+// The page of one candidate. Its speed is read after its proof.
+import { diffOf, finding, sourceOf } from "./code.js";
+import { fill, h } from "./dom.js";
+import { familyGraph } from "./family.js";
+import { dollars, duration, moment } from "./format.js";
+import { bestBadge, gainOf, link, links, result, verdictOf } from "./marks.js";
+import { badge, card, empty, fold, heading, notice, pairs, section } from "./parts.js";
+import { site, source } from "./source.js";
+import { timingsOf } from "./timing.js";
+import { transcriptOf } from "./transcript.js";
+
+const STATES = {
+  closed: ["closed", "good"],
+  open: ["open", "warn"],
+  failed: ["failed", "bad"],
+  void: ["does not count", "plain"],
+};
+
+function record({ title, state, summary, caveats, facts }, index, all) {
+  const gap = all.find((each) => each.state !== "closed");
+  return h(
+    `.card.record.${state}`,
+    h(".title", h("h3", `${index + 1}. ${title}`), badge(...STATES[state])),
+    state === "void" && h("p", `${gap.title} is not closed, and nothing here makes up for that.`),
+    h("p", summary),
+    caveats.map((caveat) => h("p.caveat", caveat)),
+    pairs(Object.entries(facts)),
+  );
+}
+
+function header(run, candidate) {
+  const isTimed = candidate.speedup != null;
+  return heading(
+    `Candidate ${candidate.id}`,
+    isTimed && verdictOf(candidate),
+    h("span.result", result(candidate)),
+    candidate.promoted ? bestBadge(run, candidate) : "",
+    h("span", `${candidate.move} by ${candidate.agent}`),
+  );
+}
+
+function origin(run, candidate, dossier) {
+  const knobs = Object.entries(dossier?.knobs ?? {}).map(([name, value]) => `${name}=${JSON.stringify(value)}`);
+  const when = `${duration(candidate.elapsed_s)} into the run${dossier ? `, ${moment(dossier.created_at)}` : ""}`;
+  const facts = [
+    ["Change", dossier?.note ?? candidate.note],
+    ["Parents", links(run, candidate.parents)],
+    candidate.gain && ["Gain", [gainOf(candidate), ` (${candidate.timing})`]],
+    candidate.duplicate_of && ["Same code as", link(run, candidate.duplicate_of)],
+    ["Approach", candidate.approach],
+    ["Techniques", dossier?.techniques.join(", ")],
+    ["Knobs", knobs.join(" ")],
+    ["Model", dossier?.model],
+    candidate.usd && ["Cost", dollars(candidate.usd)],
+    ["Zoo kernels seen", dossier?.zoo.join(", ")],
+    ["Notes seen", dossier?.notes.join(", ")],
+    ["Recorded", when],
+  ].filter((fact) => fact && fact[1]);
+  const half = Math.ceil(facts.length / 2);
+  return card(null, h(".columns", pairs(facts.slice(0, half)), pairs(facts.slice(half))));
+}
+
+function evidence(run, dossier) {
+  const { findings, covered, profile } = dossier.evaluations.at(-1);
+  const diff = ({ parent, files }) => diffOf(["Against ", link(run, parent), " ", result(run.byId.get(parent))], files);
+  const coverage = covered.length > 0 && fold("What the analyzers covered", h("pre", covered.join("\n")));
+  const nothing = (words) => card(null, empty(words));
+  return [
+    section("Diff", null, dossier.diffs.length ? dossier.diffs.map(diff) : nothing("It has no parent.")),
+    section("Findings", null, card(null, findings.length ? findings.map(finding) : h("p.muted", "None."), coverage)),
+    section("Source", null, sourceOf(dossier.files, findings)),
+    section("Timing", null, timingsOf(run, dossier.evaluations) ?? nothing("It was not timed."), profile && card("Profile", h("pre", profile))),
+    section("Transcript", null, dossier.transcript.length ? transcriptOf(dossier.transcript) : nothing("No prompt or transcript is recorded: tuners, seeds and people have none.")),
+  ];
+}
+
+const LEFT_OUT = "To stay small, this report leaves out this candidate's evidence. See shoal ui, or shoal report --all.";
+
+export function candidateView(run, id) {
+  const view = { element: h(".slot") };
+  view.update = async () => {
+    if (view.element.firstChild) return;
+    if (!run.overview || (site.served && !run.byId.has(id))) await run.refresh();
+    view.back = { href: run.home, name: run.overview.name };
+    const candidate = run.byId.get(id);
+    if (!candidate) throw new Error(`The run has no candidate ${id}.`);
+    const dossier = await source.dossier(run.key, id);
+    const graph = familyGraph(run, null, candidate);
+    document.title = `#${id} · ${run.overview.name} · Shoal`;
+    fill(view.element, [
+      header(run, candidate),
+      dossier ? h(".proof", dossier.proof.map(record)) : notice("warn", LEFT_OUT),
+      origin(run, candidate, dossier),
+      dossier && evidence(run, dossier),
+      section("Family", null, graph.element),
+    ]);
+    graph.show(run.lastId);
+  };
+  return view;
+}

@@ -1,0 +1,140 @@
+// The family graph, with the winner's line marked.
+import { fill, h, svg } from "./dom.js";
+import { clipped, counted, dollars, gain, times, whole } from "./format.js";
+import { BOX, DOTS, layOut } from "./layout.js";
+import { columnsFor, inWords, remark, warnings } from "./marks.js";
+import { card, empty, table } from "./parts.js";
+
+const MARGIN = 4;
+const LEAST_SCALE = 0.82;
+const LINE_ROWS = 60;
+const LEGEND = { "winning": "The winner's line", passed: "Passed", incomplete: "Incomplete", error: "Rejected", unanalyzed: "Unanalyzed" };
+
+const left = (column) => column * BOX.column;
+
+function classesOf(run, each) {
+  const outcome = ["error", "incomplete"].includes(each.verdict) ? each.verdict : "passed";
+  const marks = [run.line.has(each) && "winning", each === run.best && "best", each.unanalyzed && "unanalyzed"];
+  return [outcome, ...marks.filter(Boolean)].join(".");
+}
+
+function anchor(run, each, style, ...shapes) {
+  const attributes = { href: run.href(each.id), "aria-label": inWords(each) };
+  const title = svg("title", `${inWords(each)}\n${each.agent}, ${each.move}\n${remark(each)}`);
+  return svg(`a.${style}.${classesOf(run, each)}`, attributes, title, shapes);
+}
+
+function box(run, each, { column, y }, isFocus) {
+  const x = left(column);
+  const warning = warnings(each).at(-1)?.[0];
+  const isEstimate = each.timing === "estimated";
+  const value = each.speedup == null ? clipped(each.fault ?? each.verdict, 13) : times(each.speedup);
+  return anchor(run, each, isFocus ? "box.focus" : "box", [
+    svg("rect", { x, y: y - BOX.height / 2, width: BOX.width, height: BOX.height, rx: 7 }),
+    svg("text.id", { x: x + 7, y: y - 4 }, `#${each.id}`),
+    svg("text.value", { x: x + 7, y: y + 11 }, value, isEstimate && svg("tspan", " est.")),
+    warning && warning !== "estimated" && svg("text.warning", { x: x + BOX.width - 4, y: y - 9 }, warning),
+  ]);
+}
+
+function edge(from, to, style) {
+  const [start, end] = [left(from.column) + BOX.width, left(to.column)];
+  if (style.includes("crossed")) {
+    return svg(`path.${style}`, { d: `M${start} ${from.y}C${start + 45} ${from.y} ${end - 45} ${to.y} ${end} ${to.y}` });
+  }
+  const [stem, turn] = [start + 8, Math.min(5, to.y - from.y)];
+  return svg(`path.${style}`, { d: `M${start} ${from.y}H${stem}V${to.y - turn}q0 ${turn} ${turn} ${turn}H${end}` });
+}
+
+function edgesInto(run, each, boxes) {
+  const to = boxes.get(each);
+  const style = run.line.has(each) ? "edge.winning" : "edge";
+  const parents = each.parents.map((id) => run.byId.get(id)).filter((parent) => boxes.has(parent));
+  const label = { x: left(to.column) - 3, y: to.y - 5 };
+  return [
+    parents.map((parent) => edge(boxes.get(parent), to, parent === each.parent ? style : `${style}.crossed`)),
+    each.gain && to.column > 0 && svg(`text.gain${run.line.has(each) ? ".winning" : ""}`, label, gain(each.gain)),
+  ];
+}
+
+function brood(run, { parent, column, y, shown, more }, boxes, filter) {
+  const at = (index) => ({
+    x: left(column) + 8 + DOTS.pitch * (index % DOTS.across),
+    y: y + DOTS.pitch * Math.floor(index / DOTS.across),
+  });
+  const dot = (each, index) => anchor(run, each, "dot", svg("circle", { cx: at(index).x, cy: at(index).y, r: 5 }));
+  const name = parent ? `Children of #${parent.id}` : "Seeds and fresh starts";
+  const onclick = filter && (() => filter(name, (each) => (parent ? each.parents.includes(parent.id) : !each.parent)));
+  const label = { x: left(column) + 3, y: at(shown.length).y + 5, onclick };
+  return [
+    parent && edge(boxes.get(parent), { column, y }, "edge"),
+    shown.map(dot),
+    more > 0 && svg(filter ? "text.more.link" : "text.more", label, `${whole(more)} more`),
+  ];
+}
+
+function drawing(run, focus, layout, filter) {
+  const { boxes, broods } = layout;
+  const [width, height] = [left(layout.columns - 1) + BOX.width + 2 * MARGIN, layout.height + 2 * MARGIN];
+  const winningLast = [...boxes.keys()].sort((a, b) => run.line.has(a) - run.line.has(b));
+  const element = svg(
+    "svg.family",
+    { viewBox: `${-MARGIN} ${-MARGIN} ${width} ${height}`, role: "group", "aria-label": "Family graph" },
+    broods.map((each) => brood(run, each, boxes, filter)),
+    winningLast.map((each) => edgesInto(run, each, boxes)),
+    [...boxes].map(([each, place]) => box(run, each, place, each === focus)),
+  );
+  Object.assign(element.style, { maxWidth: `${width}px`, minWidth: `${LEAST_SCALE * width}px` });
+  return element;
+}
+
+// It is drawn round `centre`, or else the best. `filter` lists the candidates that it has no room for.
+export function familyGraph(run, filter, centre = null) {
+  const [canvas, controls] = [h(".canvas"), h(".controls")];
+  let moved, drawn, scrolled;
+  canvas.addEventListener("scroll", () => canvas.isConnected && (scrolled = canvas.scrollLeft));
+
+  function reveal() {
+    const focus = canvas.querySelector(".focus")?.getBoundingClientRect();
+    const beyond = focus ? focus.right + BOX.column - canvas.getBoundingClientRect().right : 0;
+    canvas.scrollLeft = scrolled ?? canvas.scrollLeft + beyond;
+  }
+
+  function moveTo(candidate) {
+    [moved, scrolled] = [candidate, null];
+    draw();
+  }
+
+  function draw() {
+    const focus = moved ?? centre ?? run.best ?? run.all.at(-1);
+    if (!focus) return fill(canvas, empty("No candidates yet."));
+    const layout = layOut(run, focus);
+    const count = layout.broods.reduce((sum, each) => sum + each.shown.length, layout.boxes.size);
+    const hasUnanalyzed = run.all.some((each) => each.unanalyzed);
+    const key = ([style, name]) => (style !== "unanalyzed" || hasUnanalyzed) && h(`span.key.${style}`, name);
+    fill(canvas, drawing(run, focus, layout, filter));
+    fill(controls, [
+      h("span.legend.grow", Object.entries(LEGEND).map(key)),
+      count < run.all.length && h("span.muted", `${whole(count)} of ${whole(run.all.length)} are drawn`),
+      layout.top.parent && h("button", { onclick: () => moveTo(layout.top) }, "Earlier"),
+      moved && h("button", { onclick: () => moveTo(null) }, "Back"),
+    ]);
+    reveal();
+  }
+
+  function show(version) {
+    if (String(version) !== drawn) draw();
+    drawn = String(version);
+  }
+
+  return { element: card(null, controls, canvas), show, reveal };
+}
+
+export function lineTable(run) {
+  if (!run.best) return "";
+  const line = [...run.line].sort((a, b) => a.id - b.id);
+  const cost = run.overview.spend.usd > 0 && ["Cost", (each) => dollars(each.usd), "number"];
+  const cut = `The last ${LINE_ROWS} of ${counted(line.length, "step")}; shoal lineage lists them all.`;
+  const steps = table([...columnsFor(run), cost], line.slice(-LINE_ROWS));
+  return card("The winner's line", line.length > LINE_ROWS && h("p.muted", cut), h(".medium", steps));
+}
