@@ -6,7 +6,7 @@ import sys
 import typer
 
 from ..sandbox.errors import MachineFault, UsageError
-from . import auditing, comparing, importing, judging, lookup, reading, running, steering, viewing
+from . import auditing, comparing, exporting, importing, judging, lookup, reading, running, steering, viewing
 from .terminal import INCOMPLETE, USAGE, complain
 
 app = typer.Typer(
@@ -43,6 +43,7 @@ app.command("import")(importing.import_suite)
 app.command()(comparing.compare)
 app.command()(viewing.ui)
 app.command()(viewing.report)
+app.command()(exporting.export)
 app.add_typer(lookup.contracts, name="contracts")
 app.add_typer(lookup.zoo, name="zoo")
 
