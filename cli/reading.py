@@ -15,8 +15,8 @@ def candidates(folder: RunDir, json: Json = False) -> None:
 
     record = Reader(folder)
     if not json:
-        return say(candidates_text(list(record.candidates())))
-    contract = record.contract()
+        return say(candidates_text(record.briefs(range(1, record.last_id() + 1))))
+    contract = record.scoring()
     for candidate in record.candidates():
         emit(candidate_object(candidate, contract))
 
@@ -30,7 +30,7 @@ def frontier(folder: RunDir, json: Json = False) -> None:
     places = frontier_places(record)
     if not json:
         return say(frontier_text(places))
-    contract = record.contract()
+    contract = record.scoring()
     for candidate, reasons in places:
         emit({**candidate_object(candidate, contract), "reasons": reasons})
 
@@ -45,11 +45,12 @@ def lineage(
     from .views import candidate_object, candidates_text
 
     record = Reader(folder)
-    family = record.lineage(record.resolve(id))
+    with record.at_one_sitting():
+        family, contract = record.ancestry(record.resolve(id)), record.scoring()
+        briefs = [] if json else list(record.briefs(family))
     if not json:
-        return say(candidates_text(family))
-    contract = record.contract()
-    for candidate in family:
+        return say(candidates_text(briefs))
+    for candidate in record.each_of(family):
         emit(candidate_object(candidate, contract))
 
 

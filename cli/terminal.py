@@ -5,6 +5,7 @@ import math
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from itertools import repeat
 from typing import Any
 
 PASSED, REJECTED, USAGE, INCOMPLETE = range(4)
@@ -13,6 +14,8 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 
 
 def harmless(text: str) -> str:
+    if text.isprintable():  # Most text is, and asking is many times quicker.
+        return text
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -26,7 +29,11 @@ def complain(text: str) -> None:
 
 
 def emit(value: dict[str, Any]) -> None:
-    print(json.dumps(_finite(value), default=str), flush=True)
+    try:
+        line = json.dumps(value, default=str, allow_nan=False)
+    except ValueError:
+        line = json.dumps(_finite(value), default=str)
+    print(line, flush=True)
 
 
 def _finite(value: Any) -> Any:
@@ -39,9 +46,14 @@ def _finite(value: Any) -> Any:
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    cells = [list(heads), *([" ".join(harmless(str(cell)).split()) for cell in row] for row in rows)]
-    widths = [max(len(row[column]) for row in cells) for column in range(len(heads))]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    columns = [_padded(list(map(str, column))) for column in zip(heads, *rows, strict=True)]
+    return "\n".join(map(str.rstrip, map("  ".join, zip(*columns, strict=True))))
+
+
+def _padded(column: list[str]) -> Iterable[str]:
+    """A long column repeats itself, so each distinct cell is cleaned once."""
+    cleaned = {cell: " ".join(harmless(cell).split()) for cell in set(column)}
+    return map(str.ljust, map(cleaned.__getitem__, column), repeat(max(map(len, cleaned.values()))))
 
 
 def counted(count: int, noun: str) -> str:

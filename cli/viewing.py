@@ -1,5 +1,6 @@
 """Commands that show runs in a browser."""
 
+import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from .options import Json
-from .terminal import INCOMPLETE, complain, counted, emit, say
+from .terminal import INCOMPLETE, PASSED, complain, counted, emit, say
 
 Runs = Annotated[Path, Argument(metavar="DIR", help="A run, live or not, or a folder of runs.")]
 
@@ -23,6 +24,7 @@ def ui(
     from ..runs.pages.server import serve
 
     serve(folder, port, lambda url: emit({"url": url}) if json else say(f"Showing {folder} at {url}"))
+    os._exit(PASSED)  # It wrote nothing, and Python aborts if it ends while a thread is inside DuckDB.
 
 
 def report(

@@ -1,21 +1,26 @@
 """Evaluations and candidates, as JSON objects and as text."""
 
-import textwrap
-from collections.abc import Sequence
-from typing import Any
+from __future__ import annotations
 
-from ..contracts import Contract
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
 from ..plan.evaluation import Evaluation
 from ..plan.signature import describe
 from ..prompts.reading import speedup_of
+from ..runs.briefs import Brief, Scoring
 from ..runs.queries import Queries
 from ..runs.rows import Candidate, Summary
 from .terminal import table
 
+if TYPE_CHECKING:
+    from ..contracts import Contract
+
 ESTIMATED = "Speedups are estimated by the simulator, not measured on a GPU."
 
 
-def evaluation_object(evaluation: Evaluation, contract: Contract) -> dict[str, Any]:
+def evaluation_object(evaluation: Evaluation, contract: Contract | Scoring) -> dict[str, Any]:
     measurement = evaluation.measurement
     scored = measurement if evaluation.admitted else None
     rows = [
@@ -33,13 +38,13 @@ def evaluation_object(evaluation: Evaluation, contract: Contract) -> dict[str, A
         "interval": scored and scored.interval,
         "rows": rows,
         "cell": measurement and measurement.cell.model_dump(),
-        **evaluation.model_dump(include={"stage", "covered", "plan_hash", "sandbox", "seed"}),
+        **evaluation.model_dump(include={"stage", "covered", "plan_hash", "sandbox", "seed", "unanalyzed"}),
     }
 
 
 def evaluation_text(name: str, evaluation: Evaluation, contract: Contract) -> str:
     measurement = evaluation.measurement
-    head = f"{name}: {evaluation.verdict}"
+    head = f"{name}: {evaluation.verdict}{_marker(evaluation)}"
     if measurement and evaluation.admitted:
         head += f", {speedup_of(measurement)} over {measurement.cell.baseline} on {measurement.cell.hardware}"
     parts = [str(finding) for finding in evaluation.findings]
@@ -50,6 +55,10 @@ def evaluation_text(name: str, evaluation: Evaluation, contract: Contract) -> st
     elif evaluation.verdict != "error":
         parts += evaluation.covered
     return "\n".join([head, *(textwrap.indent(part, "  ") for part in parts)])
+
+
+def _marker(judged: Evaluation | Brief) -> str:
+    return ", unanalyzed" if judged.unanalyzed else ""
 
 
 def _row_cells(row: dict[str, Any]) -> list[str]:
@@ -67,7 +76,7 @@ def _row_cells(row: dict[str, Any]) -> list[str]:
     ]
 
 
-def candidate_object(candidate: Candidate, contract: Contract) -> dict[str, Any]:
+def candidate_object(candidate: Candidate, contract: Contract | Scoring) -> dict[str, Any]:
     shown = {
         "id", "parents", "agent", "model", "move", "approach", "note", "knobs", "source", "promoted",
         "duplicate_of", "attempt", "usd", "elapsed_s", "git_commit", "zoo", "notes",
@@ -75,24 +84,24 @@ def candidate_object(candidate: Candidate, contract: Contract) -> dict[str, Any]
     return {**candidate.model_dump(include=shown), **evaluation_object(candidate.latest, contract)}
 
 
-def result_of(candidate: Candidate) -> str:
-    if candidate.speedup is not None:
-        marked = ", incomplete" if candidate.verdict == "incomplete" else ""
-        return f"{candidate.speedup:.3f}x {candidate.timing}{marked}"
-    kinds = dict.fromkeys(f.kind for f in candidate.latest.findings if f.severity != "advisory")
-    return f"{candidate.verdict}: {', '.join(kinds)}"
+def result_of(candidate: Candidate | Brief) -> str:
+    brief = candidate if isinstance(candidate, Brief) else Brief.of(candidate)
+    if brief.speedup is not None:
+        marked = ", incomplete" if brief.verdict == "incomplete" else ""
+        return f"{brief.speedup:.3f}x {brief.timing}{marked}{_marker(brief)}"
+    return f"{brief.verdict}: {', '.join(dict.fromkeys(brief.faults)) or 'not timed'}{_marker(brief)}"
 
 
-def remark_on(candidate: Summary) -> str:
+def remark_on(candidate: Summary | Brief) -> str:
     twin = f"same code as {candidate.duplicate_of}; " if candidate.duplicate_of else ""
     return twin + (candidate.approach if candidate.move == "seed" else candidate.note or candidate.approach)
 
 
-def parents_of(candidate: Summary) -> str:
+def parents_of(candidate: Summary | Brief) -> str:
     return ",".join(map(str, candidate.parents)) or "-"
 
 
-def candidates_text(candidates: Sequence[Candidate]) -> str:
+def candidates_text(candidates: Iterable[Candidate | Brief]) -> str:
     return table(
         ("id", "parents", "agent", "move", "result", "change"),
         ((c.id, parents_of(c), c.agent, c.move, result_of(c), remark_on(c)[:100]) for c in candidates),
@@ -100,7 +109,7 @@ def candidates_text(candidates: Sequence[Candidate]) -> str:
 
 
 def frontier_places(record: Queries) -> list[tuple[Candidate, list[str]]]:
-    frontier, rows = record.frontier(), [row.axes for row in record.contract().rows]
+    frontier, rows = record.frontier(), [row.axes for row in record.scoring().rows]
     standings = frontier.standings()
     by_id = {candidate.id: candidate for candidate in record.several(s.id for s in standings)}
     return [(by_id[standing.id], frontier.reasons(standing, rows)) for standing in standings]

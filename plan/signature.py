@@ -1,6 +1,8 @@
 """What a candidate's `run` is called with at one shape. It holds no secret data."""
 
-from .dtypes import DType
+from pydantic import Field
+
+from .dtype_names import DType
 from .record import Record
 
 Axes = dict[str, int]
@@ -25,7 +27,9 @@ class ModuleCall(Record):
     """How a KernelBench `ModelNew` is made and called at one shape."""
 
     problem: str  # The problem's Python with this shape's sizes. `get_init_inputs()` gives the arguments.
-    weights: dict[str, str]  # From an input's name to its key in `state_dict()`. The rest go to `forward`.
+    arguments: tuple[str, ...]  # The inputs that `forward` takes, in order.
+    weights: dict[str, str] = Field(default_factory=dict)  # Each other input, with its name in the module.
+    suite_sizes: Axes = Field(default_factory=dict)  # The values that the problem's own text gives its sizes.
     training: bool = True
     dtype: DType = "float32"  # What the module's floats are cast to.
 
@@ -34,8 +38,10 @@ class Signature(Record):
     target: str
     axes: Axes
     inputs: tuple[TensorSpec | ScalarSpec, ...]  # In the order that run() takes them.
+    # The rest is filled in for a solution of another benchmark.
     module: ModuleCall | None = None
-    outputs: tuple[TensorSpec, ...] = ()  # Given only to a solution that is passed its destinations.
+    outputs: tuple[TensorSpec, ...] = ()
+    overwritten: tuple[str, ...] = ()  # Inputs that it may destroy, and so is given copies of.
 
 
 def describe(axes: Axes) -> str:

@@ -2,10 +2,11 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..sandbox.errors import UsageError
+from .briefs import BRIEF_COLUMNS, Brief, ScoredRow, Scoring
 from .frontier import Frontier, Standing
 from .rows import Attempt, Candidate, Event, Note, Outcome, Said, Spend, Submission, Summary
 from .schema import FORMAT, R, from_columns
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from ..contracts import Contract
 
 _PAGE_ROWS = 500
+_BRIEF_PAGE_ROWS = 25_000
+_LONGEST_IN_LIST = 500
 
 
 class Queries(ABC):
@@ -57,6 +60,10 @@ class Queries(ABC):
 
         return Contract.model_validate_json(self.query("SELECT contract FROM run")[0]["contract"])
 
+    def scoring(self) -> Scoring:
+        rows = json.loads(self.query("SELECT contract -> 'rows' AS rows FROM run")[0]["rows"])
+        return Scoring([ScoredRow(row["axes"]) for row in rows])
+
     def is_empty(self) -> bool:
         tables = ("candidates", "reservations", "submissions", "notes")
         return not any(self.query(f"SELECT 1 FROM {table} LIMIT 1") for table in tables)
@@ -71,16 +78,27 @@ class Queries(ABC):
         return self._paged(Summary, 20 * _PAGE_ROWS)
 
     def candidate(self, id: int) -> Candidate:
-        found = self._rows(Candidate, "FROM candidates WHERE id = ?", id) if 0 < id < 1 << 31 else []
+        found = self.several([id]) if 0 < id < 1 << 31 else []
         if not found:
             raise UsageError(f"the run has no candidate {id}; it has {self.last_id()} in all")
         return found[0]
 
     def several(self, ids: Iterable[int]) -> list[Candidate]:
-        return self._rows(Candidate, f"FROM candidates WHERE id IN ({_listed(ids)}) ORDER BY id")
+        return self._rows(Candidate, f"FROM candidates WHERE {_among('id', ids)} ORDER BY id")
+
+    def each_of(self, ids: Sequence[int]) -> Iterator[Candidate]:
+        """For lists too long to hold at once."""
+        for start in range(0, len(ids), _PAGE_ROWS):
+            yield from self.several(ids[start : start + _PAGE_ROWS])
+
+    def briefs(self, ids: Sequence[int]) -> Iterator[Brief]:
+        for start in range(0, len(ids), _BRIEF_PAGE_ROWS):
+            wanted = _among("id", ids[start : start + _BRIEF_PAGE_ROWS])
+            page = f"SELECT to_json(list(json_array({BRIEF_COLUMNS}))) AS page FROM candidates WHERE {wanted}"
+            yield from map(Brief._make, sorted(json.loads(self.query(page)[0]["page"] or "null") or ()))
 
     def sources(self, ids: Iterable[int]) -> dict[int, str]:
-        found = self.query(f"SELECT id, source FROM candidates WHERE id IN ({_listed(ids)})")
+        found = self.query(f"SELECT id, source FROM candidates WHERE {_among('id', ids)}")
         return {row["id"]: row["source"] for row in found}
 
     def ranked_cell(self) -> str | None:
@@ -169,9 +187,15 @@ class Queries(ABC):
 
     def transcripts(self, attempts: Iterable[int]) -> list[Said]:
         return self._rows(
-            Said, f'FROM messages WHERE attempt IN ({_listed(attempts)}) ORDER BY attempt, "position"'
+            Said, f'FROM messages WHERE {_among("attempt", attempts)} ORDER BY attempt, "position"'
         )
 
 
-def _listed(ids: Iterable[int]) -> str:
-    return ", ".join(str(int(id)) for id in ids) or "NULL"
+def _among(column: str, ids: Iterable[int]) -> str:
+    numbers = sorted(map(int, ids))
+    if not numbers:
+        return "false"
+    span, listed = f"{column} BETWEEN {numbers[0]} AND {numbers[-1]}", ",".join(map(str, numbers))
+    if len(numbers) <= _LONGEST_IN_LIST:
+        return f"{span} AND {column} IN ({listed})"
+    return f"{span} AND {column} IN (SELECT unnest('[{listed}]'::INTEGER[]))"  # One string parses faster.

@@ -11,21 +11,21 @@ class View(NamedTuple):
     sql: str
 
 
-_LATEST = "coalesce(confirmation, evaluation)"
+LATEST = "coalesce(confirmation, evaluation)"
+UNANALYZED = "list_contains(techniques, 'unanalyzed')"  # The gate says it here too, in a light column.
 RANKED_CELL = "(SELECT arg_min(cell, id) FROM candidates WHERE speedup IS NOT NULL AND duplicate_of IS NULL)"
 
 # Each may read those above it.
 VIEWS = {
     "results": View(
         "candidate, with its evidence in plain columns",
-        # Inside a JSON string a quote is escaped, so only the key itself can match; and nothing is parsed.
         f"""SELECT id, parents, agent, model, move, approach, note, stage, verdict,
-            CASE WHEN verdict IN ('error', 'incomplete') THEN try({_LATEST} ->> '$.findings[0].kind') END
+            CASE WHEN verdict IN ('error', 'incomplete') THEN try({LATEST} ->> '$.findings[0].kind') END
                 AS fault,
-            contains(evaluation, '"unanalyzed": true') AS unanalyzed,
+            {UNANALYZED} AS unanalyzed,
             timing, coalesce(cell = {RANKED_CELL}, false) AS ranked, speedup,
-            CASE WHEN speedup IS NOT NULL THEN ({_LATEST} ->> '$.measurement.interval[0]')::DOUBLE END AS low,
-            CASE WHEN speedup IS NOT NULL THEN ({_LATEST} ->> '$.measurement.interval[1]')::DOUBLE END AS high,
+            CASE WHEN speedup IS NOT NULL THEN ({LATEST} ->> '$.measurement.interval[0]')::DOUBLE END AS low,
+            CASE WHEN speedup IS NOT NULL THEN ({LATEST} ->> '$.measurement.interval[1]')::DOUBLE END AS high,
             promoted, duplicate_of, usd, elapsed_s
         FROM candidates""",
     ),
@@ -33,7 +33,7 @@ VIEWS = {
         "finding of a candidate's last evaluation",
         f"""SELECT id AS candidate, stage, f ->> 'kind' AS kind, f ->> 'severity' AS severity,
             f ->> 'file' AS file, (f ->> 'line')::INTEGER AS line, f ->> 'message' AS message
-        FROM (SELECT id, stage, unnest(json_extract({_LATEST}, '$.findings[*]')) AS f FROM candidates)""",
+        FROM (SELECT id, stage, unnest(json_extract({LATEST}, '$.findings[*]')) AS f FROM candidates)""",
     ),
     "timings": View(
         "scored row of a candidate that passed, as last timed",
@@ -45,8 +45,8 @@ VIEWS = {
             (r -> 'samples_us')::DOUBLE[] AS samples_us,
             (r -> 'baseline_samples_us')::DOUBLE[] AS baseline_samples_us
         FROM (SELECT id, timing, cell, analyzed, unnest(timed) AS r, generate_subscripts(timed, 1) AS place
-              FROM (SELECT id, timing, cell, json_extract({_LATEST}, '$.measurement.rows[*]') AS timed,
-                        json_extract_string({_LATEST}, '$.analyzed[*]') AS analyzed
+              FROM (SELECT id, timing, cell, json_extract({LATEST}, '$.measurement.rows[*]') AS timed,
+                        json_extract_string({LATEST}, '$.analyzed[*]') AS analyzed
                     FROM candidates WHERE speedup IS NOT NULL))""",
     ),
     "samples": View(
@@ -64,7 +64,8 @@ VIEWS = {
     ),
     "progress": View(
         "new best, with the dollars spent by then",
-        """WITH made AS (SELECT attempt, sum(usd) AS usd, max(elapsed_s) AS at_s FROM candidates GROUP BY attempt),
+        """WITH made AS (
+            SELECT attempt, sum(usd) AS usd, max(elapsed_s) AS at_s FROM candidates GROUP BY attempt),
         paid AS (
             SELECT elapsed_s AS at_s, usd FROM candidates
             UNION ALL  -- What no candidate accounts for: calls that led to none, or came after the last.

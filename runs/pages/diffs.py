@@ -1,11 +1,12 @@
 """A candidate's files, and how they differ from a parent's."""
 
-import json
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import takewhile
 from typing import Any
 
+from ...compiler.refusal import Refusal
+from ...compiler.solutions.forms import solution_in
 from ...plan.finding import CANDIDATE_FILE
 
 _CONTEXT_LINES = 3
@@ -17,11 +18,10 @@ Line = tuple[str, int | None, int | None, str]  # The sign, its number before an
 def files_of(source: str) -> dict[str, str]:
     """A solution from a suite is JSON that holds several files."""
     try:
-        files = {each["path"]: each["content"] for each in json.loads(source)["sources"]}
-    except (ValueError, KeyError, TypeError, RecursionError):
-        files = {}
-    are_texts = all(isinstance(text, str) for pair in files.items() for text in pair)
-    return files if files and are_texts else {CANDIDATE_FILE: source}
+        solution = solution_in(source)
+    except Refusal:
+        solution = None
+    return solution.files if solution else {CANDIDATE_FILE: source}
 
 
 def changes(before: str, after: str) -> list[dict[str, Any]]:

@@ -26,13 +26,12 @@ class Material(NamedTuple):
 def terms_of(record: Queries) -> Terms:
     contract = record.contract()
     frozen_hash = record.query("SELECT contract_hash FROM run")[0]["contract_hash"]
-    kept = places(record, [row.axes for row in contract.rows])
     return Terms(
         contract_hash=frozen_hash,
         is_intact=contract.digest == frozen_hash,
         laxities=laxities(contract),
         cell=record.ranked_cell(),
-        reasons={place["id"]: place["reasons"] for place in kept},
+        reasons={place["id"]: place["reasons"] for place in places(record)},
     )
 
 

@@ -50,7 +50,8 @@ def overview(record: Queries, status: dict[str, Any] | None) -> dict[str, Any]:
         "at_gate": len(at_gate),
         "agents": _agents(record, status, at_gate, start["started_s"]),
         "progress": _thinned(record.view("FROM progress")),
-        "frontier": places(record, job["rows"]),
+        "frontier": places(record),
+        "row_names": [describe(row.axes) for row in record.scoring().rows],
         "cell": _cell(record),
         "news": _news(record),
         "last_id": record.last_id(),  # Read last, so that it covers every id above.
@@ -70,8 +71,8 @@ def glance(record: Queries) -> dict[str, Any]:
     }
 
 
-def places(record: Queries, rows: list[dict[str, int]]) -> list[dict[str, Any]]:
-    frontier = record.frontier()
+def places(record: Queries) -> list[dict[str, Any]]:
+    frontier, rows = record.frontier(), [row.axes for row in record.scoring().rows]
     return [
         {
             "id": standing.id,
@@ -85,11 +86,11 @@ def places(record: Queries, rows: list[dict[str, int]]) -> list[dict[str, Any]]:
 
 def _job(record: Queries) -> dict[str, Any]:
     (run,) = record.query(
-        "SELECT name, contract_hash, contract ->> 'target' AS target, contract ->> 'description' AS description, "
-        "contract -> 'rows' AS rows, (SELECT git_commit FROM candidates WHERE id = 1) AS first_commit FROM run"
+        """SELECT name, contract_hash, contract ->> 'target' AS target,
+            contract ->> 'description' AS description,
+            (SELECT max(git_commit) FROM candidates WHERE id = 1) AS first_commit FROM run"""
     )
-    rows = [row["axes"] for row in json.loads(run["rows"])]
-    return {**run, "rows": rows, "row_names": [describe(axes) for axes in rows]}
+    return run
 
 
 def _last_start(record: Queries) -> dict[str, Any]:

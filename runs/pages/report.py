@@ -1,4 +1,4 @@
-"""`shoal report`: the pages as one file. It lists every candidate, and holds the evidence of as many as fit."""
+"""`shoal report`: the pages as one file. It lists every candidate, with the evidence of as many as fit."""
 
 import math
 import time

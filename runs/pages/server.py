@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
+from importlib import import_module
 from pathlib import Path
 from socketserver import ThreadingTCPServer
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from .shell import as_json, embedded, plotly, served
 from .watching import WatchedFolder
 
 DEFAULT_PORT = 8760
+_FIRST_PAGE_S = 3
 
 # Any other name may be a stranger's that resolves to this machine. The port may be a tunnel's.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?", re.IGNORECASE)
@@ -134,12 +136,16 @@ def serving(root: Path, port: int | None = None) -> Iterator[str]:
 
 def serve(root: Path, port: int | None, on_ready: Callable[[str], None]) -> None:
     """Returns on SIGINT or SIGTERM. Call it from the main thread."""
+    signals = []
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), serving(root, port) as url:
+        signal.signal(number, lambda number, _: signals.append(number))
+    with serving(root, port) as url:
         on_ready(url)
-        while True:
-            time.sleep(0.2)  # Not one long wait: a signal may land on another thread.
+        settled = time.monotonic() + _FIRST_PAGE_S
+        while not signals:
+            time.sleep(0.1)
+            if time.monotonic() > settled:  # So that the first click need not wait for it.
+                import_module(".dossiers", __package__)
 
 
 def _listen(port: int | None) -> _Server:

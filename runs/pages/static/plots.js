@@ -17,6 +17,10 @@ async function load() {
   await new Promise((onload, onerror) => document.head.append(Object.assign(script, { onload, onerror })));
 }
 
+export function loadPlotly() {
+  return (library ??= load());
+}
+
 // Plotly reads some tags and %{fields} in its labels, so any text that is not ours passes through this.
 export function plain(text) {
   return String(text).replace(/[&<>%]/g, (character) => `&#${character.charCodeAt(0)};`);
@@ -68,7 +72,7 @@ export function plot(label, onPoint) {
   let figure;
   element.draw = async (next = figure) => {
     figure = next;
-    await (library ??= load());
+    await loadPlotly();
     if (!element.isConnected || !figure) return;
     const { data, layout } = figure();
     const isFirst = !element.data;
