@@ -89,6 +89,7 @@ def _report(plan: Plan, inputs: Mapping[str, np.ndarray], replay: Replay, doubts
         },
         summary=_summary(replay),
         launches=tuple(replay.counters),
+        input_writers={name: replay.changed_at.get(view.buffer) for name, view in plan.inputs.items()},
     )
 
 

@@ -40,6 +40,7 @@ class Replay:
         self.finished = self.sampled = False
         self.launches = self.ctas = self.simulated_ctas = self.thread_instructions = 0
         self.unwrapped: list[str] = []  # Kernels whose mbarriers never began a third phase.
+        self.changed_at: dict[int, int | None] = {}  # For a buffer, the line that first wrote to it.
         self._last: Footprint | None = None
 
     def run(self) -> None:
@@ -91,6 +92,9 @@ class Replay:
                 self._library(step)
             case Call():
                 raise Unsupported("only GPU kernels are simulated")
+        if not isinstance(step, Launch):
+            for view in filter(None, step.results if isinstance(step, Library) else [step.target]):
+                self.changed_at.setdefault(view.buffer, step.line)
 
     def _assign(self, target: View, values: np.ndarray, states: np.ndarray | int) -> None:
         self._charge(target)
@@ -144,6 +148,8 @@ class Replay:
         finally:
             self._account(step, launch)
         self._check_roles(step, launch, timed=index >= 0)
+        for number, op in launch.changers.items():
+            self.changed_at.setdefault(number - r.FIRST_BUFFER, op.place.line or step.line)
         if len(launch.started) < launch.shape.clusters:
             self._doubt_the_unwritten(launch)
         if index >= 0:

@@ -1,11 +1,14 @@
 """What an analysis returns."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..plan.finding import Coverage, Finding
 from ..plan.record import Record
+
+RANGES = "ranges"  # Ends the name of each track that holds the ranges that a kernel names.
 
 
 class LineCounters(Record):
@@ -64,3 +67,13 @@ class Report:
     inputs_after: dict[str, np.ndarray]
     summary: str
     launches: tuple[Counters, ...]
+    input_writers: dict[str, int | None] = field(default_factory=dict)  # The line that first changed each.
+
+    def located(self, findings: Iterable[Finding], source: str) -> list[Finding]:
+        """Gives a line to each finding that names a modified input."""
+
+        def line_of(finding: Finding) -> int | None:
+            lines = (line for name, line in self.input_writers.items() if f"`{name}`" in finding.message)
+            return next(lines, None) if finding.kind == "input_modified" else finding.line
+
+        return [f.model_copy(update={"line": line_of(f)}).located_in(source) for f in findings]

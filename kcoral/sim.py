@@ -13,6 +13,7 @@ from ..contracts import Contract, Oracle
 from ..plan.finding import Coverage, Finding
 from ..plan.measurement import Cell, RowTiming, Timing
 from ..plan.plan import Plan
+from ..plan.record import digest_of
 from ..plan.signature import Axes, describe
 from ..plan.target import TARGETS
 from ..sandbox.errors import UsageError
@@ -20,8 +21,10 @@ from . import quiet
 from .device import Stopped, Watch
 from .job import Job, Result, distinct
 from .narrowing import narrowed_rows
-from .profile.counted import reading_of, table_of
+from .profile.counted import ranges_in, reading_of, table_of
+from .profile.iket import NOT_MARKED, is_marked
 from .scoring import Oracles, admit, at_shape, scored
+from .whole.rehearsal import rehearse
 
 METHOD = "counted work and a roofline"
 # Work is counted on inputs that never change, so that one Plan always gets one estimate.
@@ -30,6 +33,8 @@ PRICING_SEED = 0
 # lengths change the work of an honest kernel; drawn values hardly do.
 SLACK_FOR_VALUES, SLACK_FOR_INDICES = 1.1, 3.0
 MAX_TRIALS = 3
+KEPT_PRICINGS = 32
+WHOLE_ROW_FACTOR = 16  # Times the usual work, for a row of which a sample can check nothing.
 INSTRUCTIONS_FOR_TRIALS = 100_000_000  # A shape gets further trials while it has run fewer than this.
 
 
@@ -40,6 +45,7 @@ class SimDevice:
 
     def __init__(self, *, allow_unsandboxed: bool = False, budget: Budget = Budget()) -> None:  # noqa: B008
         self._oracles, self._budget = Oracles(allow_unsandboxed), budget
+        self._priced: dict[str, Report] = {}
 
     def refusal(self, target: str) -> str | None:
         return (
@@ -52,7 +58,7 @@ class SimDevice:
 
     @contextmanager
     def compiled(self, job: Job, watch: Watch) -> Iterator[None]:
-        if job.kind == "profile" and job.tool not in ("auto", "sim"):
+        if job.kind == "profile" and job.tool not in ("auto", "sim", "iket"):
             raise UsageError(
                 f"the profiler `{job.tool}` needs a GPU: give --device cuda:N, or a server's URL"
             )
@@ -61,7 +67,11 @@ class SimDevice:
         yield
 
     def run(self, job: Job, compiled: None, watch: Watch) -> Result:
-        simulation = Simulation(job, self._oracles.of(job.contract), watch, self._budget)
+        if job.whole:
+            with quiet.working():
+                plans, oracle = (*job.extra_plans, *job.plans), self._oracles.of(job.contract)
+                return Result(findings=tuple(rehearse(job.whole, plans, oracle, job.seed, watch)))
+        simulation = Simulation(job, self._oracles.of(job.contract), watch, self._budget, priced=self._priced)
         with quiet.working():
             try:
                 return simulation.profile() if job.kind == "profile" else simulation.bench()
@@ -79,6 +89,7 @@ class Simulation:
     watch: Watch
     budget: Budget
     findings: list[Finding] = field(default_factory=list)
+    priced: dict[str, Report] = field(default_factory=dict)  # The latest runs on the fixed inputs.
 
     def bench(self) -> Result:
         checked = [self._check(plan) for plan in self.job.plans]
@@ -96,10 +107,13 @@ class Simulation:
     def profile(self) -> Result:
         plan = self.job.plans[self.job.row]
         report = self._simulate(plan, self.oracle.inputs(plan.axes, PRICING_SEED), timeline=True)
+        ranges = list(ranges_in(report))
+        if self.job.tool == "iket" and not is_marked(plan):
+            raise UsageError(NOT_MARKED)
         lines, timeline = table_of(report, self.job.source), trace_json(report, TARGETS[plan.target])
         return Result(
             findings=distinct(self.findings),
-            profile=reading_of(plan, report, estimate(plan, report), self.job.source),
+            profile="\n".join([reading_of(plan, report, estimate(plan, report), self.job.source), *ranges]),
             files={"lines.csv": lines.encode(), "timeline.json": timeline.encode()},
         )
 
@@ -108,7 +122,10 @@ class Simulation:
         first, instructions = None, 0
         for trial in self.oracle.trials(plan.axes, self.job.seed, MAX_TRIALS):
             report = self._simulate(plan, trial.inputs)
-            self._note(plan, trial.judge(report.outputs, report.inputs_after, only=report.known))
+            if _compared(report) == "none":
+                report = self._whole(plan, trial.inputs) or report
+            wrong = trial.judge(report.outputs, report.inputs_after, only=report.known)
+            self._note(plan, report.located(wrong, self.job.source))
             first = first or (_compared(report), estimate(plan, report))
             instructions += sum(launch.thread_instructions for launch in report.launches)
             if instructions > INSTRUCTIONS_FOR_TRIALS:
@@ -116,8 +133,17 @@ class Simulation:
         assert first is not None
         return first
 
+    def _whole(self, plan: Plan, inputs: Mapping[str, np.ndarray]) -> Report | None:
+        """Where many CTAs add to each output no sample settles one, so the row gets all that can be spared."""
+        spared = self.budget.whole_launch_work * WHOLE_ROW_FACTOR
+        report = self._replay(plan, inputs, whole_launch_work=spared)
+        if any(finding.kind == "limit" for finding in report.findings):
+            return None
+        self._note(plan, report.findings)
+        return report
+
     def _price(self, plan: Plan, on_secrets: Estimate) -> tuple[Report, Estimate]:
-        report = self._simulate(plan, self.oracle.inputs(plan.axes, PRICING_SEED))
+        report = self._on_fixed_inputs(plan)
         guess, inputs = estimate(plan, report), [self.job.contract.inputs[name] for name in plan.inputs]
         slack = SLACK_FOR_VALUES if all(one.plain or one.host for one in inputs) else SLACK_FOR_INDICES
         if on_secrets.latency_us <= slack * guess.latency_us:
@@ -125,6 +151,18 @@ class Simulation:
         message = "its work depends much on its inputs' values, so the estimate is of this job's own inputs"
         self._note(plan, [Finding(kind="data_dependent", severity="advisory", message=message)])
         return report, on_secrets
+
+    def _on_fixed_inputs(self, plan: Plan) -> Report:
+        """A winner is priced again when it is confirmed, and would count the same."""
+        key = digest_of([self.job.contract.digest, self.job.source, plan.model_dump(mode="json")])
+        if report := self.priced.get(key):
+            self._note(plan, report.findings)
+            return report
+        report = self._simulate(plan, self.oracle.inputs(plan.axes, PRICING_SEED))
+        self.priced[key] = replace(report, outputs=(), known=None, inputs_after={})
+        if len(self.priced) > KEPT_PRICINGS:
+            del self.priced[next(iter(self.priced))]
+        return report
 
     def _timing(self, row: int, coverage: Coverage, guess: Estimate) -> RowTiming:
         baseline_us = self._baseline_us(row)
@@ -170,9 +208,11 @@ class Simulation:
         self._note(plan, report.findings)
         return report
 
-    def _replay(self, plan: Plan, inputs: Mapping[str, np.ndarray], timeline: bool = False) -> Report:
+    def _replay(
+        self, plan: Plan, inputs: Mapping[str, np.ndarray], timeline: bool = False, **limits: int
+    ) -> Report:
         self.watch.check()
-        budget = replace(self.budget, seconds=min(self.budget.seconds, self.watch.left_s))
+        budget = replace(self.budget, seconds=min(self.budget.seconds, self.watch.left_s), **limits)
         return analyze(
             plan,
             inputs,

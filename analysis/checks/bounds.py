@@ -46,7 +46,8 @@ def describe(wave: "Wave", place: int, width: int, *, sized: bool = False) -> st
     if number == r.SHARED:
         return _in_shared(wave, offset % wave.launch.shared_stride, width, sized)
     if number == r.LOCAL:
-        return f"local memory, {_byte_range(offset % wave.launch.program.local_bytes, width)}"
+        size = f" of {wave.launch.program.local_used}" if sized else ""
+        return f"local memory, {_byte_range(offset % wave.launch.program.local_bytes, width)}{size}"
     if number == r.TENSOR:
         return f"tensor memory, lane {offset >> 11 & 127}, column {offset >> 2 & 511}"
     return f"{wave.launch.space.regions[number].name}, {_byte_range(offset, width)}"
@@ -60,7 +61,7 @@ def _describe_address(wave: "Wave", address: int, space: int, width: int) -> str
             return f"shared address {address & 0xFFFFFFFF:#x}, in the window of CTA rank {rank}"
         return _in_shared(wave, int(np.int64(address).astype(np.int32)), width, sized=True)
     if space == r.LOCAL_SPACE or (space == r.GENERIC and number == r.LOCAL):
-        return f"local memory, {_byte_range(offset, width)} of {wave.launch.program.local_bytes}"
+        return f"local memory, {_byte_range(offset, width)} of {wave.launch.program.local_used}"
     if number < r.FIRST_GLOBAL or (region := wave.launch.space.regions.get(number)) is None:
         return f"address {address & (1 << 64) - 1:#x}, which is in no buffer of that state space"
     return f"{region.name}, {_byte_range(offset - r.GLOBAL_START, width)} of {region.data.size}"

@@ -5,9 +5,13 @@ have happened. The actors are the threads, each thread's `cp.async` unit, each t
 a proxy fence, and the asynchronous units and barriers, which get columns as they appear. A lane points at
 a row, and keeps what it knows of its own columns apart, so lanes that have synchronized share one row.
 What is learnt through flags in memory is not in the rows: see remote.py.
+
+Some columns are *facts*: they say that something has happened, such as a phase or a tensor-core operation,
+and promise no visibility through a cache. Relaxed arrivals pass those on, and nothing else.
 """
 
 from collections.abc import Hashable
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -97,6 +101,7 @@ class Clocks:
         self.blocks = clock_blocks(launch.program.features)
         self._units: dict[Hashable, int] = {}
         self.unit_names: dict[int, str] = {}
+        self._facts = np.zeros(0, np.int64)
         self.rows = np.zeros((16, len(self.blocks) * self.span + _SPARE_COLUMNS), np.int32)
         self.view = np.zeros(lanes, np.int32)
         self.own = np.zeros((len(self.blocks), lanes), np.int32)
@@ -108,11 +113,13 @@ class Clocks:
         """The first column of a block, or -1 if the kernel has no use for it."""
         return self.blocks.index(name) * self.span if name in self.blocks else -1
 
-    def column(self, unit: Hashable, name: str) -> int:
+    def column(self, unit: Hashable, name: str, *, is_fact: bool = False) -> int:
         """The column of an actor that is not a thread. `unit` tells it from others in its cluster."""
         if unit not in self._units:
             column = self._units[unit] = len(self.blocks) * self.span + len(self._units)
             self.unit_names[column] = name
+            if is_fact:
+                self._facts = np.append(self._facts, column)
             if column > COLUMN_MASK:
                 raise OutOfBudget(f"the limit of {COLUMN_MASK:,} actors in a cluster")
             if column == self.rows.shape[1]:
@@ -124,6 +131,20 @@ class Clocks:
         row = np.zeros(self.rows.shape[1], np.int32)
         _join(row, self.rows, self.view, self.own, lanes.index, self.span, self._history.now)
         return Knowledge(row, frozenset(self.remote[lanes.at].tolist()) if self.has_remote else frozenset())
+
+    @cached_property
+    def progress(self) -> slice:
+        """A fact for each warp of a cluster: the latest time that any of its lanes has passed."""
+        columns = [self.column(("warp", warp), "a warp", is_fact=True) for warp in range(self.span // 32)]
+        return slice(columns[0], columns[-1] + 1)
+
+    def facts_in(self, known: Knowledge) -> Knowledge:
+        warps = self.progress
+        row = np.zeros(self.rows.shape[1], np.int32)
+        known.widen(len(row))
+        row[self._facts] = known.row[self._facts]
+        np.maximum(row[warps], known.row[: self.span].reshape(-1, 32).max(axis=1), out=row[warps])
+        return Knowledge(row)
 
     def learn(self, lanes: Lanes, knowledge: Knowledge) -> None:
         knowledge.widen(self.rows.shape[1])

@@ -60,7 +60,7 @@ class Mbarriers:
         self._state = wave.regions[r.SHARED].state
         self._barriers: dict[int, Mbarrier] = {}
         self._phases = np.zeros(wave.regions[r.SHARED].data.size // 8, np.int64)
-        self._columns: set[int] = set()
+        self._cluster_bytes = wave.launch.shared_stride * wave.shape.cluster_ctas
         self._published: dict[int, Knowledge] = {}
         # Lanes that a warp-wide or warpgroup-wide instruction keeps from falling behind each other.
         self._team = 128 if "wgmma" in wave.launch.program.features else 32
@@ -102,8 +102,7 @@ class Mbarriers:
             users, count = Lanes(lanes.index[rows]), int(counts[rows][0])
             if not 1 <= count <= MAX_COUNT:
                 wave.fail("barrier", op, users.first, f"initializes an mbarrier with a count of {count}")
-            column = self._clocks.column(("phase", self._in_cluster(place)), "an mbarrier")
-            self._columns.add(column)
+            column = self._clocks.column(("phase", self._in_cluster(place)), "an mbarrier", is_fact=True)
             self._barriers[place] = Mbarrier(place, column, now, op, count, count)
             self._phases[(place & r.OFFSET_MASK) >> 3] = 0
             assert self._state is not None
@@ -167,7 +166,7 @@ class Mbarriers:
         last.waits.append((lanes, self._history.tick(op), op))
         if barrier.phase:
             fenced = acquires or "acquire" in wave.launch.program.features
-            self._clocks.learn(lanes, last.released if fenced else self._only_phases(last.released))
+            self._clocks.learn(lanes, last.released if fenced else self._clocks.facts_in(last.released))
 
     def knows_last_phase(self, barrier: Mbarrier, lanes: Lanes) -> bool:
         return not barrier.phase or self._unaware(barrier, lanes, barrier.last) < 0
@@ -175,14 +174,19 @@ class Mbarriers:
     def publish(self, lanes: Lanes) -> None:
         """`fence.mbarrier_init`: relaxed arrivals now release the initializations that these lanes know."""
         for cluster, members in lanes.by(self._clocks.span):
-            known = self._only_phases(self._clocks.of(members))
+            known = self._clocks.facts_in(self._clocks.of(members))
             self._published.setdefault(cluster, Knowledge()).absorb(known)
 
-    def published(self, lanes: Lanes) -> Knowledge:
-        known = self._clocks.of(lanes)
-        published = self._published.get(lanes.first // self._clocks.span, Knowledge())
-        published.widen(len(known.row))
-        return Knowledge(np.minimum(known.row, published.row))
+    def published(self, lanes: Lanes, known: Knowledge) -> Knowledge:
+        """A relaxed arrival at the cluster's barrier passes on all facts but unfenced initializations."""
+        facts, cluster = self._clocks.facts_in(known), lanes.first // self._clocks.span
+        published = self._published.get(cluster, Knowledge())
+        published.widen(len(facts.row))
+        for barrier in self._barriers.values():
+            is_ours = (barrier.place & r.OFFSET_MASK) // self._cluster_bytes == cluster
+            if is_ours and facts.row[barrier.column] == barrier.initialized_at:
+                facts.row[barrier.column] = min(barrier.initialized_at, published.row[barrier.column])
+        return facts
 
     def awaited(self, place: int) -> str:
         barrier = self._barriers[place]
@@ -204,7 +208,7 @@ class Mbarriers:
             known = self._clocks.of(lanes)
             (phase.released if releases else phase.relaxed).absorb(known)
             if not releases:
-                phase.released.absorb(self._only_phases(known))
+                phase.released.absorb(self._clocks.facts_in(known))
                 phase.released.absorb(unit or wave.unit(Ordering).fenced(lanes))
             elif unit is not None:
                 phase.released.absorb(unit)
@@ -233,8 +237,9 @@ class Mbarriers:
         seen = known.row[lanes.index % self._clocks.span] >= time
         if seen.all():
             return
+        progress = self._clocks.facts_in(known).row[self._clocks.progress]
         for _, members in lanes.where(~seen).by(32):
-            if not (known.row[self._team_of(members.first) % self._clocks.span] >= time).any():
+            if not (progress[self._team_of(members.first) % self._clocks.span >> 5] >= time).any():
                 problem = (
                     f"waits on {self.name(barrier)}, but phase {barrier.phase} can complete before it looks,"
                     " and it would then miss the phase that it wants"
@@ -280,14 +285,8 @@ class Mbarriers:
         )
         self._wave.fail("barrier", op, lane, problem, f"Check its count ({barrier.expected}) and its bytes.")
 
-    def _only_phases(self, known: Knowledge) -> Knowledge:
-        row, columns = np.zeros(self._clocks.rows.shape[1], np.int32), list(self._columns)
-        known.widen(len(row))
-        row[columns] = known.row[columns]
-        return Knowledge(row)
-
     def _in_cluster(self, place: int) -> int:
-        return (place & r.OFFSET_MASK) % (self._wave.launch.shared_stride * self._wave.shape.cluster_ctas)
+        return (place & r.OFFSET_MASK) % self._cluster_bytes
 
     def _note_ring(self, barrier: Mbarrier) -> None:
         launch = self._wave.launch

@@ -56,11 +56,16 @@ class Ordering:
         return knowledge
 
     def read(self, op: Op, lanes: Lanes, places: np.ndarray, scope: int, acquires: bool) -> None:
-        """A read whose value steers nothing could as well have come first, so it orders nothing."""
-        if op.steers and self._flags.sequences:
-            self._wave.launch.tally.lane_work += _LANE_WORK * lanes.size
-            for lane, key in zip(lanes.index.tolist(), self._keys(places), strict=True):
+        """A read whose value steers nothing could as well have come first, so it orders nothing of itself.
+        It cannot see less than its thread has seen of that flag, though, and so it can acquire that."""
+        if not self._flags.sequences or not (op.steers or acquires):
+            return
+        self._wave.launch.tally.lane_work += _LANE_WORK * lanes.size
+        for lane, key in zip(lanes.index.tolist(), self._keys(places), strict=True):
+            if op.steers:
                 self._observe(lane, key, scope, acquires)
+            elif seen := self._observed.get(lane, {}).get(key):
+                self._acquire(lane, min(scope, seen[0]), seen[1])
 
     def write(
         self,

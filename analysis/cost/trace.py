@@ -19,6 +19,7 @@ class Trace:
         self.steps: list[int] = []
         self.events: list[tuple[int, int, int, int, int]] = []  # Action, slot, after, unit, amount.
         self.causes: list[Op] = []  # The instruction of each event.
+        self.notes: list[tuple[int, int, int]] = []  # An event's index, its number, and a mask of warps.
         self._slots: dict[Hashable, int] = {None: 0}
 
     @property
@@ -38,6 +39,12 @@ class Trace:
     def work(self, op: Op, lanes: Lanes, key: Hashable, unit: int, amount: int) -> None:
         """Queues bytes or fp16 FLOPs on a unit. `key` does not come about before they are done."""
         self._event(op, lanes, WORK, key, None, unit, amount)
+
+    def note(self, op: Op, lanes: Lanes, number: int) -> None:
+        """A profiler's event, which holds nothing back."""
+        if warps := self.warps_of(lanes):
+            self.notes.append((len(self.events), number, warps))
+            self.signal(op, lanes, "notes")
 
     def _event(
         self, op: Op, lanes: Lanes, action: int, key: Hashable, after: Hashable, unit: int, amount: int

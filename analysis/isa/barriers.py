@@ -83,7 +83,7 @@ def cluster_arrive(d: Decoder) -> Run:
         for _, members in lanes.by(wave.shape.cluster_lanes):
             known = wave.clocks.of(members)
             if d["sem"] == "relaxed":
-                known, happened = wave.unit(Mbarriers).published(members), known
+                known, happened = wave.unit(Mbarriers).published(members, known), known
                 known.absorb(wave.unit(Ordering).fenced(members))
                 wave.unit(Lifetime).witness(members, happened)
             wave.unit(ClusterBarrier).arrive(d.op, members, known)

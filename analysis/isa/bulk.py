@@ -137,6 +137,7 @@ class BulkGroups(Groups):
     def __init__(self, wave: Wave) -> None:
         super().__init__(wave)
         self.has_stored = np.zeros(wave.size, bool)
+        self.has_waited = np.zeros(wave.size, bool)
 
     def column(self, lane: int, role: str) -> int:
         clocks = self._wave.clocks
@@ -151,7 +152,9 @@ def read_for_store(issue: Issue, addresses: Array) -> Array:
     column = groups.column(lane, "reads")
     values = wave.port.read(issue.op, issue.locate(addresses, r.SHARED_CLUSTER), Actor(ASYNC_PROXY, column))
     if wave.launch.checkers:
-        wave.unit(Lifetime).used(issue.op, lane // wave.shape.cta_lanes, lane, np.array([column]))
+        # Shipped kernels, DeepGEMM's among them, wait before each store and not after the last.
+        severity = "advisory" if groups.has_waited[lane] else "error"
+        wave.unit(Lifetime).used(issue.op, lane // wave.shape.cta_lanes, lane, np.array([column]), severity)
     wave.trace.work(issue.op, issue.lanes, groups.open_key(issue.lanes), COPY_ENGINE, values.size)
     return values
 
@@ -264,6 +267,7 @@ def wait_group(d: Decoder) -> Run:
 
     def run(wave: Wave, lanes: Lanes) -> None:
         groups = wave.unit(BulkGroups)
+        groups.has_waited[lanes.at] = True
         if storers := lanes.where(groups.has_stored[lanes.at]):
             for (_, one), time in zip(
                 storers.by(1), groups.wait(d.op, storers, pending).tolist(), strict=True

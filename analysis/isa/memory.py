@@ -6,6 +6,7 @@ from ..checks.clocks import FENCED_GLOBAL, FENCED_SHARED
 from ..checks.history import CLUSTER, GPU, NONCOHERENT, SCOPES
 from ..checks.mbarrier import Mbarriers
 from ..checks.ordering import Ordering
+from ..cost.iket import are_records, is_marked
 from ..machine import regions as r
 from ..machine.decoder import DTYPES, Decoder
 from ..machine.lanes import Lanes
@@ -158,6 +159,28 @@ def st(d: Decoder) -> Run:
         wave.port.write(op, places, gathered(wave, lanes, sources, dtype), Actor(scope))
         if scope and wave.launch.orders_through_memory:
             wave.unit(Ordering).write(op, lanes, places.at, scope, d["sem"])
+
+    def unless_a_record(wave: Wave, lanes: Lanes) -> None:
+        if not are_records(access.pointer.of(wave, lanes)):
+            run(wave, lanes)
+
+    may_record = (d["sem"], access.name) == ("weak", "shared") and is_marked(d.program.unit)
+    return unless_a_record if may_record else run
+
+
+@instruction("discard.L2", pipe="global", space="global")
+def discard(d: Decoder) -> Run:
+    """It is a write that leaves a line's 128 bytes undefined."""
+    address, size = d.expect(2)
+    access, nbytes, d.op.stores = Access(d, address, d["space"], 16), d.immediate(size), "global"
+    if nbytes != 128:
+        raise Unsupported("a line has 128 bytes")
+
+    def run(wave: Wave, lanes: Lanes) -> None:
+        lines = access.pointer.of(wave, lanes)
+        wave.port.locate(d.op, lanes.index, lines.copy(), r.GLOBAL_SPACE, nbytes)
+        pieces = np.add.outer(lines, np.arange(0, nbytes, 16)).ravel()
+        wave.port.undefine(d.op, wave.port.locate(d.op, lanes.index.repeat(8), pieces, r.GLOBAL_SPACE, 16))
 
     return run
 

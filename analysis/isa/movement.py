@@ -120,6 +120,12 @@ def createpolicy(d: Decoder) -> Run:
 @instruction("prefetchu.L1", pipe="free")
 @instruction("applypriority.L2::evict_normal", pipe="free", space="global")
 @instruction("nanosleep", "u32", "free")
-@instruction("pmevent", pipe="free", mask="mask")
 def hint(d: Decoder) -> None:
     """These change only how long things take."""
+
+
+@instruction("pmevent", pipe="free", mask="mask")
+def event(d: Decoder) -> Run:
+    """It only tells a profiler, and IKET's ranges are made of these."""
+    number = d.immediate(d.expect(1)[0]) & 0xFFFF
+    return lambda wave, lanes: wave.trace.note(d.op, lanes, number)

@@ -1,9 +1,11 @@
 """`tcgen05.mma`, `cp` and `commit`. Each issuing thread has a unit that does its work in order."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
 
+from ..checks.clocks import Knowledge
 from ..checks.history import ASYNC_PROXY
 from ..checks.mbarrier import Mbarriers
 from ..cost.trace import TENSOR_CORES
@@ -13,7 +15,7 @@ from ..machine.lanes import Lanes
 from ..machine.op import Run
 from ..machine.port import Actor, Places
 from ..machine.wave import Wave
-from ..ptx.syntax import Address, Group, Number, Unsupported
+from ..ptx.syntax import Address, Group, Unsupported
 from . import fragments as f
 from .bulk import Issue, SharedAddress, at_rank, issues
 from .descriptors import Operand, is_valid
@@ -32,6 +34,14 @@ _KINDS = {
     "kind::mxf4nvf4": {1: "e2m1"},
 }
 _SCALES = {"scale_vec::1X": 1, "scale_vec::2X": 2, "scale_vec::4X": 4, "block16": 4}
+_MASKS_OR_SHIFTS = 1 << 39 | 63 << 56  # Of a zero-column mask descriptor.
+
+
+class _Commits(defaultdict[int, Knowledge]):
+    """For each lane, what has happened by the time that its next commit arrives."""
+
+    def __init__(self, wave: Wave) -> None:
+        super().__init__(Knowledge)
 
 
 class _Unit:
@@ -46,7 +56,7 @@ class _Unit:
             )
         name = f"thread {lane % wave.shape.cta_lanes}'s tcgen05 unit"
         self.column, self.key = (
-            wave.clocks.column(("tcgen05", lane % wave.clocks.span), name),
+            wave.clocks.column(("tcgen05", lane % wave.clocks.span), name, is_fact=True),
             ("tcgen05", lane),
         )
         self._actor = Actor(unit=self.column, in_order=self.column)
@@ -77,6 +87,19 @@ class _Unit:
 
     def write(self, places: Places, words: Array) -> None:
         self.issue.wave.port.write(self.issue.op, places, words, self._actor)
+
+    def commit(self, addresses: list[int]) -> None:
+        """A thread's commits arrive in order, so each tells of the phases that earlier ones completed."""
+        wave, op, lanes = self.issue
+        barriers, done, completed = wave.unit(Mbarriers), wave.unit(_Commits)[lanes.first], []
+        for place in self.issue.locate(np.array(addresses), r.SHARED_CLUSTER, 8).at.tolist():
+            barrier = barriers.at(op, lanes, place)
+            done.note(self.column, wave.launch.history.tick(op))
+            barriers.arrive(op, barrier, lanes, np.ones(1, np.int64), unit=done, after=self.key)
+            if barrier.expected == barrier.pending == 1:
+                completed.append(barrier)
+        for barrier in completed:
+            done.note(barrier.column, barrier.last.completed_at)
 
 
 class _Product(NamedTuple):
@@ -130,12 +153,8 @@ class _Mma:
         self._masks = (
             d.sources(rest.pop(0), "u32", 4 * int(d["group"][-1])) if isinstance(rest[0], Group) else []
         )
-        if (
-            not rest
-            or self._scaled != bool(self._scales)
-            or rest[2:]
-            or (d["ws"] and rest[1:] not in ([], [Number(0)]))
-        ):
+        self._zeroed = d.source(rest.pop(), "u64") if d["ws"] and len(rest) == 2 else None
+        if not rest or self._scaled != bool(self._scales) or rest[2:]:
             raise Unsupported("these operands are not modelled")
         self._keeps, self._negated = d.predicate(rest[0])
         self._shrink = 2.0 ** -(d.immediate(rest[1]) & 15) if rest[1:] else 1
@@ -145,6 +164,8 @@ class _Mma:
         d = self._d
         for issue in issues(wave, d.op, lanes):
             unit = _Unit(issue, d["group"])
+            if self._zeroed is not None and issue.value(self._zeroed) & _MASKS_OR_SHIFTS:
+                wave.refuse(d.op, issue.lanes.first, "zeroes or shifts columns of B, which is not modelled")
             try:
                 product = _Product.of(issue.value(self._idesc), d["kind"], len(unit.ranks), bool(d["ws"]))
             except ValueError as reason:
@@ -290,18 +311,11 @@ def commit(d: Decoder) -> Run:
     target, masks = SharedAddress(d, address, d["space"]), [d.source(operand, "b16") for operand in mask]
 
     def run(wave: Wave, lanes: Lanes) -> None:
-        barriers = wave.unit(Mbarriers)
         for issue in issues(wave, d.op, lanes):
-            unit, at = _Unit(issue, d["group"]), target.of(issue)
+            at = target.of(issue)
+            ranks = issue.ranks_in(issue.value(masks[0])) if masks else [at >> r.RANK_SHIFT]
             _advise_fences(issue)
-            for to in (
-                [at_rank(at, rank) for rank in issue.ranks_in(issue.value(masks[0]))] if masks else [at]
-            ):
-                barrier = barriers.at(
-                    d.op, issue.lanes, issue.locate(np.array([to]), r.SHARED_CLUSTER, 8).at.item()
-                )
-                done = wave.clocks.of_unit(unit.column, wave.launch.history.tick(d.op))
-                barriers.arrive(d.op, barrier, issue.lanes, np.ones(1, np.int64), unit=done, after=unit.key)
+            _Unit(issue, d["group"]).commit([at_rank(at, rank) for rank in ranks])
 
     return run
 

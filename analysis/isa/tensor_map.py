@@ -1,7 +1,9 @@
 """Tensor maps. They are opaque to a kernel, so their 128 bytes have a layout of the simulator's own."""
 
+import math
 from functools import lru_cache
-from typing import NamedTuple
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,13 +21,15 @@ from .memory import SCOPE
 from .table import Array, instruction
 
 MAP_BYTES = 128
-# The fields and their codes are those of `tensormap.replace`.
+USED_BYTES = 64  # The hardware's fields lie in the first half too, and some kernels copy only that.
+# The fields and their codes are those of `tensormap.replace`. Each has its bits, and its number of axes.
 # fmt: off
-_LAYOUT = np.dtype([
-    ("global_address", "i8"), ("global_stride", "i8", 4), ("global_dim", "u4", 5), ("box_dim", "u4", 5),
-    ("element_stride", "u4", 5), ("rank", "u4"), ("elemtype", "u4"), ("interleave_layout", "u4"),
-    ("swizzle_mode", "u4"), ("swizzle_atomicity", "u4"), ("fill_mode", "u4"), ("unused", "u4"),
-])
+_FIELDS = {
+    "global_address": (64, 1), "global_stride": (40, 4), "global_dim": (32, 5), "box_dim": (10, 5),
+    "element_stride": (4, 5), "rank": (4, 1), "elemtype": (5, 1), "interleave_layout": (2, 1),
+    "swizzle_mode": (3, 1), "swizzle_atomicity": (3, 1), "fill_mode": (1, 1),
+}
+_STARTS = dict(zip(_FIELDS, accumulate(map(math.prod, _FIELDS.values()), initial=0), strict=False))
 _ELEMENTS = {
     "uint8": "u8", "uint16": "u16", "uint32": "u32", "int32": "s32", "uint64": "u64", "int64": "s64",
     "float16": "f16", "float32": "f32", "float32_ftz": "f32", "float64": "f64", "bfloat16": "bf16",
@@ -67,25 +71,48 @@ class Tiling(NamedTuple):
         return 8 if self.type == "b4p" else 16
 
 
+def _with_field(fields: int, name: str, axis: int, value: int) -> int:
+    """A value that does not fit becomes the largest that does, which no valid map holds."""
+    bits = _FIELDS[name][0]
+    shift, largest = _STARTS[name] + axis * bits, (1 << bits) - 1
+    return fields & ~(largest << shift) | min(value, largest) << shift
+
+
+def _field(fields: int, name: str) -> Any:
+    bits, axes = _FIELDS[name]
+    values = [fields >> _STARTS[name] + axis * bits & (1 << bits) - 1 for axis in range(axes)]
+    return values if axes > 1 else values[0]
+
+
 def encode_tensor_map(given: TensorMap, address: int) -> bytes:
     if max(*given.shape, *given.box, *given.element_strides) >= 1 << 32:
         raise Unsupported("a tensor map has an extent of 2^32 or more")
-    fields, rank = np.zeros((), _LAYOUT), len(given.shape)
-    fields["global_address"], fields["rank"] = address, rank - 1
-    fields["global_dim"][:rank], fields["global_stride"][: rank - 1] = given.shape, given.strides_bytes
-    fields["box_dim"][:rank], fields["element_stride"][:rank] = given.box, given.element_strides
-    fields["elemtype"], fields["fill_mode"] = list(_ELEMENTS).index(given.element), given.oob_fill != "none"
-    fields["interleave_layout"] = given.interleave != "none"
-    fields["swizzle_mode"], fields["swizzle_atomicity"] = _SWIZZLES[given.swizzle]
-    return fields.tobytes()
+    values = {
+        "global_address": [address],
+        "global_stride": given.strides_bytes,
+        "global_dim": given.shape,
+        "box_dim": given.box,
+        "element_stride": given.element_strides,
+        "rank": [len(given.shape) - 1],
+        "elemtype": [list(_ELEMENTS).index(given.element)],
+        "interleave_layout": [given.interleave != "none"],
+        "swizzle_mode": _SWIZZLES[given.swizzle][:1],
+        "swizzle_atomicity": _SWIZZLES[given.swizzle][1:],
+        "fill_mode": [given.oob_fill != "none"],
+    }
+    fields = 0
+    for name, axes in values.items():
+        for axis, value in enumerate(axes):
+            fields = _with_field(fields, name, axis, value)
+    return fields.to_bytes(MAP_BYTES, "little")
 
 
 @lru_cache(maxsize=256)
 def decode_tensor_map(raw: bytes) -> Tiling:
     """Raises ValueError for a map that the hardware would refuse, and Unsupported for one not modelled."""
-    f = {name: np.frombuffer(raw, _LAYOUT)[name][0].tolist() for name in _LAYOUT.names or ()}
+    f = {name: _field(int.from_bytes(raw, "little"), name) for name in _FIELDS}
     rank = f["rank"] + 1
-    if rank > 5 or f["elemtype"] >= len(_ELEMENTS) or not f["global_address"]:
+    if rank > 5 or f["elemtype"] >= len(_ELEMENTS) or not 0 < f["global_address"] < 1 << 62:
         raise ValueError("it does not point at a tensor map")
     type, box, steps = (
         list(_ELEMENTS.values())[f["elemtype"]],
@@ -127,12 +154,10 @@ def _validate(tiling: Tiling) -> None:
         raise ValueError("a row of the box is longer than its swizzle, or the box is far too large")
 
 
-def map_places(wave: Wave, op: Op, lane: int, address: int, space: int) -> Places:
+def map_places(wave: Wave, op: Op, lane: int, address: int, space: int, nbytes: int = USED_BYTES) -> Places:
     if address % 64:
         wave.fail("misaligned", op, lane, "names a tensor map that is not aligned to 64 bytes")
-    return wave.port.locate(
-        op, np.full(MAP_BYTES // 16, lane), address + np.arange(0, MAP_BYTES, 16), space, 16
-    )
+    return wave.port.locate(op, np.full(nbytes // 16, lane), address + np.arange(0, nbytes, 16), space, 16)
 
 
 def each_address(wave: Wave, lanes: Lanes, pointer: Pointer) -> list[tuple[int, int]]:
@@ -143,24 +168,26 @@ def each_address(wave: Wave, lanes: Lanes, pointer: Pointer) -> list[tuple[int, 
     "tensormap.replace.tile.b1024",
     "b32 b64",
     "shared",
-    field=f"! {' '.join((_LAYOUT.names or ())[:-1])}",
+    field=f"! {' '.join(_FIELDS)}",
     space="global shared::cta",
 )
 def replace(d: Decoder) -> Run:
-    field, space = d["field"], r.SPACES[d["space"]]
-    address, *ordinal, value = d.expect(3 if _LAYOUT[field].shape else 2)
-    index = tuple(d.immediate(operand) for operand in ordinal)
-    if index and not 0 <= index[0] < _LAYOUT[field].shape[0]:
+    field, space, (bits, axes) = d["field"], r.SPACES[d["space"]], _FIELDS[d["field"]]
+    address, *ordinal, value = d.expect(2 + (axes > 1))
+    axis = d.immediate(ordinal[0]) if ordinal else 0
+    if not 0 <= axis < axes:
         raise Unsupported("the map has no such axis")
     pointer = d.pointer(address, d["space"].partition(":")[0])
-    source = d.source(value, "s64" if _LAYOUT[field].base.itemsize == 8 else "u32")
+    source = d.source(value, "u64" if bits > 32 else "u32")
 
     def run(wave: Wave, lanes: Lanes) -> None:
         for lane, at in each_address(wave, lanes, pointer):
             places = map_places(wave, d.op, lane, at, space)
-            raw, _ = wave.port.fetch(d.op, places)
-            raw.reshape(-1).view(_LAYOUT)[field][(0, *index)] = wave.views[source][lane]
-            wave.port.write(d.op, places, raw)
+            fields = int.from_bytes(wave.port.fetch(d.op, places)[0].tobytes(), "little")
+            raw = _with_field(fields, field, axis, wave.views[source].item(lane)).to_bytes(
+                USED_BYTES, "little"
+            )
+            wave.port.write(d.op, places, np.frombuffer(bytearray(raw), np.uint8))
 
     return run
 
@@ -179,8 +206,8 @@ def copy_and_fence(d: Decoder) -> Run:
         converge(wave, d.op, lanes)
         for _, warp in lanes.by(32):
             (lane, to), (_, of) = each_address(wave, warp, target)[0], each_address(wave, warp, source)[0]
-            raw = wave.port.read(d.op, map_places(wave, d.op, lane, of, r.SHARED_CTA))
-            wave.port.write(d.op, map_places(wave, d.op, lane, to, r.GLOBAL_SPACE), raw)
+            raw = wave.port.read(d.op, map_places(wave, d.op, lane, of, r.SHARED_CTA, MAP_BYTES))
+            wave.port.write(d.op, map_places(wave, d.op, lane, to, r.GLOBAL_SPACE, MAP_BYTES), raw)
         converge(wave, d.op, lanes)
 
     return run

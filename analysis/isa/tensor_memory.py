@@ -93,7 +93,7 @@ class TensorMemory:
     def column(self, lane: int, action: str) -> int:
         clocks = self._wave.clocks
         name = f"warp {lane % self._wave.shape.cta_lanes // 32}'s tcgen05.{action}"
-        return clocks.column((action, lane % clocks.span // 32), name)
+        return clocks.column((action, lane % clocks.span // 32), name, is_fact=True)
 
     def _check_freed(self) -> None:
         for _, op, lane in self._allocations.values():

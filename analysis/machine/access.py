@@ -32,7 +32,7 @@ def _place(table: np.ndarray, address: int, lane: int, space: int, width: int, g
     region, offset = address >> r.REGION_SHIFT, address & r.OFFSET_MASK
     if space == r.LOCAL_SPACE or space == r.PARAMETER_SPACE:
         region, offset = r.LOCAL if space == r.LOCAL_SPACE else r.PARAMETERS, address & 0xFFFFFFFF
-    elif region < r.FIRST_GLOBAL and space == r.GLOBAL_SPACE:
+    elif region < r.PARAMETERS and space == r.GLOBAL_SPACE:  # A grid constant has a global address.
         return -1
     if region == r.SHARED:
         return _shared_place(offset, lane, width, False, geometry)

@@ -19,7 +19,7 @@ _WAVE_BYTES = 96 << 20
 _WAVE_WORK = 300_000
 # Rounds with no change, before more CTAs are started and before a deadlock is declared.
 _PATIENCE, _LAST_PATIENCE = 3, 400
-_MAX_SAMPLE = 12
+_MIN_SAMPLE, _MAX_SAMPLE = 3, 12
 
 
 class Grid:
@@ -43,7 +43,7 @@ class Grid:
         launch, clusters = self._launch, self._launch.shape.clusters
         if launch.may_sample and clusters > 4:
             candidates = _telling_clusters(launch.shape.cluster_grid)
-            self._start_chosen(list(islice(candidates, 2)))
+            self._start_chosen(list(islice(candidates, _MIN_SAMPLE)))
             allowed = launch.conditions.budget.whole_launch_work
             each = launch.tally.lane_work // len(launch.started)
             expected = clusters * each + -(-clusters // self._wave_clusters) * launch.tally.step_work
@@ -51,7 +51,9 @@ class Grid:
             entangled = launch.communicates
             if expected > (launch.conditions.budget.work // 2 if entangled else allowed) and not self._stuck:
                 affordable = (allowed // 2 - launch.tally.step_work) // max(each, 1)
-                self._start_chosen(list(islice(candidates, max(min(affordable, _MAX_SAMPLE - 2), 1))))
+                self._start_chosen(
+                    list(islice(candidates, max(min(affordable, _MAX_SAMPLE - _MIN_SAMPLE), 0)))
+                )
                 if not self._stuck:
                     return
         launch.may_sample, launch.unstarted = False, self._rest

@@ -13,6 +13,7 @@ from ..checks.shadow import Shadow
 from ..cost.tally import Tally
 from ..cost.trace import Trace
 from .layout import aligned
+from .op import Op
 from .program import Program
 from .regions import AddressSpace
 from .shape import Shape
@@ -54,6 +55,7 @@ class LaunchState:
         self.unstarted: Iterator[int] = iter(())  # Clusters that a running one may take over.
         self.overlaps: Footprint | None = None  # Of the launch before, if this one need not wait for it.
         self.reduced: set[int] = set()  # Regions that atomics have written.
+        self.changers: dict[int, Op] = {}  # For a region, the first op that changed what it held.
         self.communicates = False  # Whether an atomic or a flag in global memory has steered a thread.
         self.most_phases: int | None = None  # That any mbarrier completed.
 

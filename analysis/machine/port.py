@@ -92,6 +92,11 @@ class Port:
         if self._launch.flags.sequences and not actor.kind & SCOPE_MASK:
             self._wave.unit(Ordering).overwrite(places.at)
 
+    def undefine(self, op: Op, places: Places) -> None:
+        values = np.full((len(places.at), places.width), self._launch.poison, np.uint8)
+        self.write(op, places, values)
+        access.store(self._table, places.at, values, places.width, np.zeros(len(places.at), np.uint8))
+
     def fetch(self, op: Op, places: Places) -> tuple[np.ndarray, np.ndarray]:
         """Reads without telling the race checker."""
         values, notes = np.empty((len(places.at), places.width), np.uint8), np.empty(len(places.at), np.uint8)
@@ -111,7 +116,10 @@ class Port:
             raise InputWritten
         if union & (r.UNMAPPED | access.REFUSED):
             bounds.report_notes(wave, op, places, notes, union, "writes")
-        self._launch.progress += bool(union & access.CHANGED and places.met & _GLOBAL)
+        if union & access.CHANGED and places.met & _GLOBAL:
+            self._launch.progress += 1
+            region = places.at.item((notes & access.CHANGED).argmax()) >> r.REGION_SHIFT
+            self._launch.changers.setdefault(region, op)
         return notes
 
     def record(self, op: Op, places: Places, actor: Actor, notes: np.ndarray) -> None:

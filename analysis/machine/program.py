@@ -50,7 +50,8 @@ class Frame:
         start = aligned(self.local_end, variable.align)
         self.program.instances[self.own(variable)][0] = start
         self.local_end = start + variable.nbytes
-        self.program.local_bytes = max(self.program.local_bytes, aligned(self.local_end, 16))
+        self.program.local_used = max(self.program.local_used, self.local_end)
+        self.program.local_bytes = aligned(self.program.local_used, 16)
 
     def register(self, variable: Variable, component: int) -> int:
         parts = self.program.instances[self.own(variable)]
@@ -80,7 +81,7 @@ class Program:
         self.registers = Registers()
         self.instances: dict[Variable, dict[int, int]] = {}  # Register numbers, or a local offset.
         self.carry = Variable("CC", "reg", "pred")
-        self.local_bytes = 0
+        self.local_used = self.local_bytes = 0  # Of a thread, without and with padding.
         self.features: set[str] = set()
         self.asynchronous: set[Op] = set()  # Ops that fill their registers later.
         self.finishers: dict[str, Callable[[Program], None]] = {}  # Run once all ops are decoded.

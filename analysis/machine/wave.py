@@ -121,6 +121,8 @@ class Wave:
         return Region("shared memory", data, np.tile(state, self.ctas))
 
     def _local_memory(self) -> Region:
-        return Region.poisoned(
-            "local memory", self.size * self.launch.program.local_bytes, self.launch.poison
-        )
+        program = self.launch.program
+        region = Region.poisoned("local memory", self.size * program.local_bytes, self.launch.poison)
+        assert region.state is not None
+        region.state.reshape(self.size, program.local_bytes)[:, program.local_used :] = regions.UNMAPPED
+        return region

@@ -18,7 +18,7 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "tests/support"))
 from corpus import KERNELS, Kernel
-from mutants import Mutant, mutants, with_ptx
+from mutants import Mutant, mutants, trapped
 from simulated import kinds
 
 from shoal.analysis.isa import copies
@@ -84,9 +84,7 @@ def survives_schedules(kernel: Kernel, mutant: Mutant) -> bool:
 
 
 def is_reached(kernel: Kernel, mutant: Mutant) -> bool:
-    lines = kernel.plan().modules[0].text.split("\n")
-    lines[mutant.ptx_line - 1] = "trap; " + lines[mutant.ptx_line - 1]
-    return "trap" in kinds(kernel.analyze(with_ptx(kernel.plan(), "\n".join(lines)), checkers=False))
+    return "trap" in kinds(kernel.analyze(trapped(kernel.plan(), mutant), checkers=False))
 
 
 def fate(kernel: Kernel, mutant: Mutant) -> str:

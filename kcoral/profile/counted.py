@@ -2,12 +2,15 @@
 
 import csv
 import io
+from collections import Counter
 from collections.abc import Iterator
 
 from ...analysis import Counters, LineCounters, Report
 from ...analysis.estimate import Estimate
+from ...analysis.report import RANGES
 from ...plan.plan import Plan
 from ...plan.signature import describe
+from .iket import shares_of
 
 WORST_LINES = 2
 QUOTE_CHARACTERS = 70
@@ -24,6 +27,15 @@ def reading_of(plan: Plan, report: Report, guess: Estimate, source: str) -> str:
         f"roofline. Bottleneck: {guess.bottleneck}."
     )
     return "\n".join([head, *(line for field in WASTES for line in _worst(report.launches, field, source))])
+
+
+def ranges_in(report: Report) -> Iterator[str]:
+    """Of the ranges that the kernels name for IKET, in the modelled timeline."""
+    for launch in report.launches:
+        cycles: Counter[str] = Counter()
+        for span in (span for span in launch.timeline if span.track.endswith(RANGES)):
+            cycles[span.name] += round(span.end - span.start)
+        yield from shares_of(launch.kernel, cycles)
 
 
 def table_of(report: Report, source: str) -> str:

@@ -32,7 +32,11 @@ def _launch(launch: dict[str, Any], names: list[str]) -> Iterator[str]:
     spent_ns: Counter[str] = Counter()
     for span in launch["ranges"]:
         spent_ns[names[span["rangeNameIdx"]]] += span["endTs"] - span["startTs"]
-    if total_ns := spent_ns.total():
-        longest = spent_ns.most_common(LONGEST_RANGES)
-        yield f"{launch['kernelName'][:80]}: warps spend most of their marked time in `{longest[0][0]}`."
-        yield from (f"  {time_ns / total_ns:4.0%}  {name}" for name, time_ns in longest)
+    return shares_of(launch["kernelName"], spent_ns)
+
+
+def shares_of(kernel: str, spent: Counter[str]) -> Iterator[str]:
+    if total := spent.total():
+        longest = spent.most_common(LONGEST_RANGES)
+        yield f"{kernel[:80]}: warps spend most of their marked time in `{longest[0][0]}`."
+        yield from (f"  {time / total:4.0%}  {name}" for name, time in longest)

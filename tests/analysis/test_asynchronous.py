@@ -39,6 +39,7 @@ CLUSTERS = {
     "a peer's memory": ("s[t] = x[t];" + MEET.format("$") + READ_PEER + MEET.format(""), "", ".relaxed", "race"),
     "a peer that has exited": ("s[t] = x[t];" + MEET.format("") + READ_PEER + "$", MEET.format(".relaxed"), "", "race"),
     "a peer's barrier": ("if (t == 0) { init(bar, 64); $ }" + MEET.format(".relaxed") + ARRIVE_AT_PEER + "wait(bar, 0);", 'PTX("fence.mbarrier_init.release.cluster;" ::);', "", "barrier"),
+    "a relaxed arrival publishes no data": ("if (t == 0) init(bar, 64);" + MEET.format("") + 's[t] = x[t]; PTX("mbarrier.arrive.$.cluster.b64 _, [%0];" ::"l"(' + PEER.format("bar") + ")); wait(bar, 0);" + READ_PEER + MEET.format(""), "release", "relaxed", "race"),
     "a rank outside the cluster": ("s[t] = x[t];" + MEET.format("") + READ_PEER.replace("^ 1", "^ $") + MEET.format(""), "1", "2", "out_of_bounds"),
 }  # fmt: skip
 
@@ -78,6 +79,7 @@ PRODUCT = (
 BLACKWELL = {
     "a store in flight": (ALLOCATE + PUT + "$" + GET + "__syncthreads();" + FREE, STORED, "", "race"),
     "freed in use": (ALLOCATE + PUT + STORED + GET + "$" + FREE, "__syncthreads();", "", "race"),
+    "freed after a relaxed barrier": (ALLOCATE + PUT + "$" + MEET.format(".relaxed") + FREE, STORED, "", "race"),
     "used when freed": (ALLOCATE + PUT + STORED + "__syncthreads();" + FREE + "__syncthreads(); $", "", GET, "out_of_bounds"),
     "never freed": (ALLOCATE + "$", FREE, "", "leak"),
     "another warp's lanes": (ALLOCATE + "own ^= $;" + PUT + STORED + "__syncthreads();" + FREE, "1", "64 << 16", "out_of_bounds"),
@@ -103,6 +105,16 @@ def test_wgmma(name):
 @pytest.mark.parametrize("name", BLACKWELL)
 def test_tensor_memory(name):
     check_twins(*BLACKWELL[name], block=128, shared=2048, target="sm_100a")
+
+
+def test_an_exit_before_the_last_of_several_stores_is_an_advisory():
+    report = statements(FILLED + "if (t == 0) {" + DRAIN.format(".read") + STORE + "}")
+    assert [(finding.kind, finding.severity) for finding in report.findings] == [("race", "advisory")]
+
+
+def test_a_discarded_line_is_undefined():
+    discard = 'if (t == 0) PTX("discard.global.L2 [%0], 128;" ::"l"(out)); __syncthreads(); $'
+    check_twins(discard, "out[t] = 1;", "", "uninitialized")
 
 
 def test_a_store_that_every_lane_issues_is_an_advisory():

@@ -30,6 +30,7 @@ TWINS = {
     "a local array": ("float own[8]; for (int i = 0; i < 8; ++i) own[i] = x[i]; out[t] = own[t % $];", "8", "9", "out_of_bounds"),
     "a vector's alignment": ("out[t] = ((const float4*)(x + $))[t / 16].y + ((const float4*)(x + $))[t / 16].x;", "4", "1", "misaligned"),
     "memory never written": ("if (t $) s[t] = x[t]; __syncthreads(); out[t] = fmaxf(s[t], 0.f);", "< 64", "< 63", "uninitialized"),
+    "one past an odd local array": ("float own[7]; for (int i = 0; i < 7; ++i) own[i] = x[i]; own[t % $] = 0; out[t] = own[t % 5];", "7", "8", "out_of_bounds"),
     "a local never written": ("float own[8]; for (int i = 0; i < $ - t / 64; ++i) own[i] = x[i]; out[t] = own[t % 8];", "8", "7", "uninitialized"),
 }  # fmt: skip
 HANDOVER = "if (t) return; if (blockIdx.x == {writer}) {{ out[0] = 1; {release} }} else {{ {acquire} out[1] = out[0]; }}"
@@ -42,6 +43,7 @@ ACROSS_CTAS = {
     "a flag with no release": (HANDOVER.format(writer=0, **FENCED | {"release": "$ *(volatile int*)flag = 1;"}), "__threadfence();", "", "race"),
     "a flag from a later CTA": (HANDOVER.format(writer=1, **FENCED | {"acquire": POLL + "$"}), "__threadfence();", "__threadfence_block();", "race"),
     "a flag that is not looked at": (HANDOVER.format(writer=0, **FENCED | {"acquire": "$ __threadfence();"}), POLL, "out[2] = *(volatile int*)flag;", "race"),
+    "an acquire after a relaxed poll": (HANDOVER.format(writer=0, **FENCED | {"acquire": POLL + 'PTX("{ .reg .b32 seen; ld.acquire.gpu.b32 seen, [%0]; }" ::"l"(flag + $));'}), "0", "1", "race"),
     "a reduction cannot acquire": (HANDOVER.format(writer=0, **FENCED | {"acquire": "$ __threadfence();"}), "while (!atomicOr(flag, 0)) {}", 'asm volatile("red.or.b32 [%0], 0;" ::"l"(flag) : "memory");', "race"),
     "a write after the release": ("if (t) return; if (blockIdx.x == 0) { out[0] = 1; __threadfence(); $ atomicExch(flag, 1); } else {" + POLL + "__threadfence(); out[1] = out[0] + out[2]; }", "", "out[2] = 1;", "race"),
 }  # fmt: skip

@@ -3,6 +3,7 @@ from contextlib import closing
 
 import pytest
 from device_jobs import DOUBLING, built_job, built_plans, contract_of, cuda_doubling, kinds
+from shoal_command import shoal
 
 from shoal.analysis import Budget
 from shoal.contracts import load_contract
@@ -104,11 +105,67 @@ def test_the_demos_rows_run_whole():
     assert {row.checked for row in result.measurement.rows} == {"full"}
 
 
-def test_a_row_of_which_nothing_was_compared_is_incomplete(sim):
+def test_a_row_that_no_sample_settles_runs_whole_if_it_can_and_is_otherwise_incomplete(sim):
     source = cuda_doubling("if (i < n) atomicAdd(out, x[i]);").replace("empty_like(x)", "zeros_like(x[:1])")
-    contract = contract_of(
-        FIELDS, reference="def run(x): return x.sum(0, keepdim=True)", rows=[{"N": 1 << 18}]
-    )
+    rows = [{"N": 1 << 16}, {"N": 1 << 21}]
+    contract = contract_of(FIELDS, reference="def run(x): return x.sum(0, keepdim=True)", rows=rows)
     result = sim.run(built_job(source, contract))
     assert [finding.severity for finding in result.findings] == ["incomplete"]
-    assert result.measurement.rows[0].checked == "none"
+    assert [row.checked for row in result.measurement.rows] == ["full", "none"]
+
+
+def test_a_modified_input_is_named_with_the_line_that_writes_it(sim):
+    (finding,) = bench(sim, "if (i < n) out[i] = 2 * x[i];\n if (i < n) x[i] = 0;").findings
+    assert (finding.kind, finding.source[:20]) == ("input_modified", "if (i < n) x[i] = 0;")
+
+
+MARKED = """import torch
+from tvm.script import tirx as T
+from shoal.compiler import tirx
+
+@T.prim_func
+def double(x: T.Buffer((1024,), "float32"), out: T.Buffer((1024,), "float32")):
+    T.device_entry()
+    b = T.cta_id([16])
+    t = T.thread_id([64])
+    T.cuda.iket.mark("begin", t)
+    whole = T.cuda.iket.range_start("all of it")
+    T.cuda.iket.range_push("load")
+    value: T.float32 = 2 * x[64 * b + t]
+    T.cuda.iket.range_pop()
+    if t >= 32:
+        T.cuda.iket.range_push("second warp")
+        T.cuda.iket.range_pop()
+    out[64 * b + t] = value
+    T.cuda.iket.range_end(whole)
+
+def run(x):
+    out = torch.empty_like(x)
+    tirx(double)(x, out)
+    return out
+"""
+
+
+def test_a_profile_shows_the_ranges_that_a_kernel_names_for_iket(tmp_path):
+    (tmp_path / "marked.py").write_text(MARKED)
+    shapes = {"rows": [{"N": 1024}], "probes": [{"N": 1024}]}
+    (tmp_path / "contract.yaml").write_text(json.dumps(FIELDS | shapes))
+    paths = [
+        str(tmp_path / "marked.py"),
+        "--contract",
+        str(tmp_path / "contract.yaml"),
+        "--out",
+        str(tmp_path),
+    ]
+    done = shoal("profile", *paths, "--device", "sim", "--allow-unsandboxed")
+    assert "most of their marked time in `all of it`" in done.stdout
+    events = json.loads((tmp_path / "marked.timeline.json").read_text())["traceEvents"]
+    spans = {event["name"]: (event["ts"], event["ts"] + event["dur"]) for event in events if "ts" in event}
+    order = (
+        *spans["begin"],
+        spans["all of it"][0],
+        *spans["load"],
+        *spans["second warp"],
+        spans["all of it"][1],
+    )
+    assert list(order) == sorted(order) and spans["load"][1] > spans["load"][0]

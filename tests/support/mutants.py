@@ -29,6 +29,19 @@ MUTATIONS = [
     ),
     ("wrong byte count", r"\b(mbarrier\S*\.expect_tx[^;]*\],\s*)[^;]*;", r"\g<1>48;"),
     ("no tensor memory wait", rf"\btcgen05\.wait::{_REST}", ";"),
+    # The thread arrives itself, where the tensor cores would have once they were done.
+    (
+        "stage released early",
+        r"\btcgen05\.commit\.cta_group::1\S*?(\.shared::cluster)?\.b64\s+(\[[^\]]*\])\s*;",
+        r"mbarrier.arrive\1.b64 _, \2;",
+    ),
+    # Drops the last synchronization before the memory is freed.
+    (
+        "tensor memory freed in use",
+        r"\b(?:bar(?:rier)?\.sync|barrier\.cluster\.wait)[^;]*;"
+        r"(?=(?:(?!bar(?:rier)?\.sync|barrier\.cluster)[\s\S]){0,3000}tcgen05\.dealloc)",
+        ";",
+    ),
 ]
 _GUARD = re.compile(r"@!?[%\w]+\s+$")
 
@@ -54,3 +67,10 @@ def mutants(plan):
 
 def with_ptx(plan, text):
     return plan.model_copy(update={"modules": (plan.modules[0].model_copy(update={"text": text}),)})
+
+
+def trapped(plan, mutant):
+    """The Plan with a trap where the mutant differs from it."""
+    lines = plan.modules[0].text.split("\n")
+    lines[mutant.ptx_line - 1] = "trap; " + lines[mutant.ptx_line - 1]
+    return with_ptx(plan, "\n".join(lines))

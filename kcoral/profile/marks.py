@@ -1,0 +1,12 @@
+"""Which profiles are of a build that keeps its IKET annotations."""
+
+from collections.abc import Sequence
+
+from ...plan.target import target_named
+from ..connect import default_device
+
+
+def keeps_marks(tool: str, devices: Sequence[str], target: str) -> bool:
+    """The simulator's timeline shows them too. They need Hopper or later."""
+    is_simulated = tool == "sim" or (tool == "auto" and [*devices, default_device(target)][0] == "sim")
+    return tool == "iket" or (is_simulated and target_named(target).capability >= (9, 0))

@@ -1,0 +1,64 @@
+"""A sample of the kernels of tirx-kernels. benchmarks/analysis/installed_sweep.py runs them all."""
+
+from functools import cache
+
+import pytest
+from building import shared_builder
+from installed import KERNELS
+from mutants import mutants, with_ptx
+from simulated import kinds
+
+from shoal.analysis.estimate import estimate
+
+GEMM = "gemm.fp16_bf16_gemm"
+
+
+@cache
+def built(name):
+    job = KERNELS[name].job()
+    (plan,) = job.build(shared_builder()).plans
+    return job, plan
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        GEMM,
+        "ported.deepgemm.k_grouped_fp8_gemm_contiguous",
+        "ported.flashattention.flash_attention4",
+        "ported.flashinfer.quantization.nvfp4_quantize",
+    ],
+)
+def test_a_kernel_matches_its_reference_with_no_error(name):
+    job, plan = built(name)
+    report = job.analyze(plan)
+    assert [str(f) for f in report.findings if f.severity != "advisory"] == []
+    assert job.is_right(report)
+
+
+def test_the_comparison_sees_a_product_that_drops_some_of_its_terms():
+    job, plan = built(GEMM)
+    text = (
+        plan.modules[0].text.replace("tcgen05.mma", "// tcgen05.mma", 2).replace("// tcgen05", "tcgen05", 1)
+    )
+    report = job.analyze(with_ptx(plan, text))
+    assert report.coverage == "full" and not job.is_right(report)
+
+
+@pytest.mark.parametrize(
+    "mutation",
+    ["no mbarrier wait", "no proxy fence", "wrong phase", "wrong byte count", "tensor memory freed in use"],
+)
+def test_a_mutant_of_the_two_cta_gemm_is_caught(mutation):
+    job, plan = built(GEMM)
+    *_, mutant = (mutant for mutant in mutants(plan) if mutant.name == mutation)
+    report = job.analyze(mutant.plan)
+    assert kinds(report)
+    assert job.is_right(report) or mutation not in ("no proxy fence", "tensor memory freed in use")
+
+
+def test_the_estimate_of_a_gemm_is_near_its_time_on_a_b200():
+    job = KERNELS[GEMM].job(KERNELS[GEMM].module.CONFIGS[0])
+    (plan,) = job.build(shared_builder()).plans
+    guess = estimate(plan, job.analyze(plan, sample=True, checkers=False))
+    assert guess.latency_us == pytest.approx(6.6, rel=0.5)  # At 1024 cubed, from tirx-kernels' baseline.
