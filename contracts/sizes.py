@@ -3,7 +3,7 @@
 import ast
 import contextlib
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from .expression import evaluate
 from .frozen import parsed
@@ -21,9 +21,16 @@ def sizes_in(source: str) -> dict[str, int]:
 
 def resized(source: str, sizes: Mapping[str, int]) -> str:
     """The same text with other sizes, so that whatever is worked out from them follows."""
+    sites = _sites(source)
+    return with_numbers(
+        source, [(node, sizes[name]) for name, node, own in sites if sizes.get(name, own) != own]
+    )
+
+
+def with_numbers(source: str, numbers: Iterable[tuple[ast.expr, int]]) -> str:
+    """Each of these expressions of the source gives way to a number. Comments and layout stay."""
     lines = source.encode().split(b"\n")
-    changed = [(node, sizes[name]) for name, node, value in _sites(source) if sizes.get(name, value) != value]
-    for node, size in sorted(changed, key=lambda pair: (pair[0].lineno, pair[0].col_offset), reverse=True):
+    for node, size in sorted(numbers, key=lambda pair: (pair[0].lineno, pair[0].col_offset), reverse=True):
         first, last = node.lineno - 1, (node.end_lineno or node.lineno) - 1
         lines[first : last + 1] = [
             b"%b%d%b" % (lines[first][: node.col_offset], size, lines[last][node.end_col_offset :])

@@ -81,19 +81,19 @@ def _import(entry: Entry, folder: Path, inspector: Inspector) -> Imported:
     except SandboxUnavailable:
         raise
     except (Unsupported, UsageError, ValueError, RecursionError) as error:
-        verdict = Verdict(None, {"status": "unsupported", "reason": _reason(error)})
+        verdict = Verdict(None, {"status": "unsupported", "reason": str(error)})
     draft = verdict.draft
     result = Imported(
         name=entry.name, suite=entry.suite, file=_printable(str(entry.file)),
         level=entry.level, problem_id=entry.problem_id,
-        shrunk=bool(draft and draft.shrunk), notes=draft.notes if draft else (), **verdict.terms,
+        shrunk=bool(draft and draft.shrunk), notes=draft.notes if draft else (), **verdict.terms | {"reason": _tidy(verdict.terms["reason"])},
     )  # fmt: skip
     return shelve(folder, key, result, files_of(draft) if draft else {})
 
 
-def _reason(error: Exception) -> str:
+def _tidy(reason: str) -> str:
     """On one line, without the name of the contract or of the scratch folder that it was read from."""
-    text = re.sub(r"^contract \S+: |\S*/contract\.yaml(, line \d+)?: ", "", str(error))
+    text = re.sub(r"^contract \S+: |\S*/contract\.yaml(, line \d+)?: ", "", reason)
     return _printable(" ".join(text.split()))[:_LONGEST_REASON]
 
 
