@@ -12,6 +12,8 @@ from pydantic import ConfigDict
 
 from ..plan.record import Record
 from ..sandbox.errors import UsageError
+from .built_in import CATALOG as CATALOG
+from .built_in import catalog_names, catalog_text
 from .contract import LANGUAGES, Contract, check_target
 from .document import Document, Problem, nearest
 from .flatten import as_candidate
@@ -21,8 +23,6 @@ from .origin import PROBLEM_FILE, Origin
 from .shapes import ShapeReader
 from .terms import Baseline, Seed
 from .text import read_text
-
-CATALOG = Path(__file__).resolve().parent / "catalog"
 
 _FROZEN_ONLY = ("given", "files", "mean")
 _KEYS = [*(key for key in Contract.model_fields if key not in _FROZEN_ONLY), "score", "import_path"]
@@ -43,12 +43,10 @@ class _Head(Record):
     origin: Origin | None = None
 
 
-def catalog_names() -> list[str]:
-    return sorted(path.parent.name for path in CATALOG.glob("*/contract.yaml"))
-
-
 def load_contract(name_or_path: str | os.PathLike[str], *, target: str | None = None) -> Contract:
-    path = _locate(os.fspath(name_or_path))
+    if (name := os.fspath(name_or_path)) in catalog_names() and not os.path.isfile(name):
+        return contract_from(*catalog_text(name), target=target)
+    path = _locate(name)
     return contract_from(read_text(path), path, target=target)
 
 
@@ -69,8 +67,6 @@ def contract_from(text: str, path: Path, *, target: str | None = None) -> Contra
 
 def _locate(name: str) -> Path:
     path = Path(os.path.expanduser(name))
-    if name in catalog_names() and not os.path.isfile(path):
-        return CATALOG / name / "contract.yaml"
     if os.path.isfile(path / "contract.yaml"):
         return path / "contract.yaml"
     if not os.path.exists(path) and not path.suffix and len(path.parts) <= 1:

@@ -1,7 +1,7 @@
 """What an agent may look up: the zoo and the manuals."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -11,10 +11,10 @@ from ..prompts.render import GUIDES
 from ..runs.queries import Queries
 from ..sandbox.errors import UsageError
 from ..zoo.entries import Entry
+from ..zoo.glossary import built_in_sections
 from ..zoo.kept import keep
 from ..zoo.manual import Manual, fetched_sections, sections_of_markdown
-from ..zoo.shelf import Zoo
-from ..zoo.tvm_table import tvm_sections
+from ..zoo.shelf import Zoo, with_excerpt
 
 _LISTED = 8
 _WHOLE_FILE_CHARACTERS = 24_000
@@ -26,7 +26,10 @@ def manual() -> Manual:
         for path in sorted(GUIDES.glob("*.md"))
         for section in sections_of_markdown(path.read_text(), origin=f"{path.stem} guide")
     ]
-    return Manual([*(fetched_sections() or tvm_sections()), *guides], _simulated_forms())
+    fetched, simulated = fetched_sections(), _simulated_forms()
+    covered = {name for section in fetched for name in section.names}
+    rest = [section for section in built_in_sections(list(simulated)) if covered.isdisjoint(section.names)]
+    return Manual([*fetched, *rest, *guides], simulated)
 
 
 def _simulated_forms() -> dict[str, str]:
@@ -58,9 +61,15 @@ def keep_winner(record: Queries, id: int, name: str | None) -> Path:
 
 
 class Library:
-    def __init__(self, contract: Contract, folders: Sequence[Path] = ()) -> None:
+    def __init__(
+        self,
+        contract: Contract,
+        folders: Sequence[Path] = (),
+        shows: Callable[[Entry], bool] = lambda _: True,
+    ) -> None:
         self._contract = contract
         self._zoo = Zoo(folders, contract.banned)
+        self._zoo.entries = list(filter(shows, self._zoo.entries))
 
     @cached_property
     def _manual(self) -> Manual:
@@ -70,7 +79,8 @@ class Library:
     def relevant(self) -> list[Entry]:
         """Best match first. The rest of our own follow, since any of them shows the form of a candidate."""
         contract = self._contract
-        matching = self._zoo.search(f"{contract.name} {contract.description}")
+        words = f"{contract.name} {contract.target} {contract.description}"
+        matching = with_excerpt(self._zoo.search(words), words)
         return list(dict.fromkeys([*matching, *(entry for entry in self._zoo.entries if entry.is_candidate)]))
 
     def zoo(self, words: str | None = None, name: str | None = None, function: str | None = None) -> str:

@@ -10,12 +10,18 @@ from functools import cached_property
 from pathlib import Path
 
 from ..contracts import read_text
+from ..contracts.built_in import CATALOG
 from ..sandbox.errors import UsageError
 from .kept import description_beside, kept_folder
 
-_CATALOG = Path(__file__).parent.parent / "contracts" / "catalog"
 _MAX_USER_FILES = 5000
 _DOCSTRING = re.compile(r'\A(?:\s*#[^\n]*\n)*\s*r?"""(.*?)"""', re.S)
+_COMMENT = re.compile(r"\A\s*(/\*.*?\*/|(?://[^\n]*\n)+)", re.S)
+_NATIVE = (".cu", ".cuh", ".ptx")
+_NATIVE_FUNCTION = re.compile(
+    r"^(?:template[^\n]*\n)?[^\n;]{0,80}?(?:__global__|__device__|\.entry)[^;{}]{0,300}?\b(?!__)(\w+)\s*\([^;{}]*\{",
+    re.M,
+)
 
 
 @dataclass(frozen=True)
@@ -28,8 +34,12 @@ class Entry:
 
     @cached_property
     def description(self) -> str:
-        found = _DOCSTRING.match(self.source)
-        return f"{self.provenance}\n\n{found[1] if found else ''}".strip()
+        if self.path.suffix in _NATIVE:
+            found = _COMMENT.match(self.source)
+            text = re.sub(r"^[ \t]*[/*]+ ?|\*+/\Z", "", found[1], flags=re.M) if found else ""
+        else:
+            text = found[1] if (found := _DOCSTRING.match(self.source)) else ""
+        return f"{self.provenance}\n\n{text}".strip()
 
     @cached_property
     def summary(self) -> str:
@@ -40,6 +50,8 @@ class Entry:
         return any(fnmatchcase(f"/{self.name}/", f"*/{pattern.strip('/')}/*") for pattern in patterns)
 
     def functions(self) -> dict[str, str]:
+        if self.path.suffix in _NATIVE:
+            return {m[1]: _through_its_brace(m) for m in _NATIVE_FUNCTION.finditer(self.source)}
         try:
             tree = ast.parse(self.source)
         except (SyntaxError, ValueError, RecursionError):
@@ -54,8 +66,16 @@ class Entry:
         }
 
 
+def _through_its_brace(opening: re.Match[str]) -> str:
+    depth = 1
+    for brace in re.compile("[{}]").finditer(opening.string, opening.end()):
+        if not (depth := depth + (1 if brace[0] == "{" else -1)):
+            return opening.string[opening.start() : brace.end()]
+    return opening.string[opening.start() :]
+
+
 def all_entries(folders: Sequence[Path] = ()) -> list[Entry]:
-    entries = [*_in_folder(_CATALOG, ""), *installed_entries(), *_in_folder(kept_folder(), "kept/")]
+    entries = [*_in_folder(CATALOG, ""), *installed_entries(), *_in_folder(kept_folder(), "kept/")]
     for folder in folders:
         if not folder.is_dir():
             raise UsageError(f"the zoo folder {folder} does not exist")
@@ -64,16 +84,17 @@ def all_entries(folders: Sequence[Path] = ()) -> list[Entry]:
 
 
 def _in_folder(folder: Path, prefix: str) -> Iterator[Entry]:
-    paths = [path.relative_to(folder) for path in sorted(folder.rglob("*.py"))]
+    files = (path for path in folder.rglob("*") if path.suffix in (".py", *_NATIVE) and path.is_file())
+    paths = [path.relative_to(folder) for path in sorted(files)]
     paths = [path for path in paths if not any(part.startswith(".") for part in path.parts)]
     if len(paths) > _MAX_USER_FILES:
-        raise UsageError(f"the zoo folder {folder} has more than {_MAX_USER_FILES} Python files")
+        raise UsageError(f"the zoo folder {folder} has more than {_MAX_USER_FILES} source files")
     for path in paths:
         source = read_text(folder / path)
         is_candidate = "\ndef run(" in source and re.search("shoal.compiler|triton", source) is not None
         if is_candidate or (prefix and source.strip()):
             yield Entry(
-                f"{prefix}{path.with_suffix('')}",
+                f"{prefix}{path}".removesuffix(".py"),
                 folder / path,
                 source,
                 is_candidate,
@@ -89,7 +110,7 @@ def installed_entries() -> Iterator[Entry]:
     root = Path(spec.origin).parent
     for path in sorted(root.rglob("*.py")):
         source = path.read_text(errors="replace")
-        if "\nKERNEL_META" in source or path.name == "kernel.py":
+        if path.name == "kernel.py" or ("\nKERNEL_META" in source and path.parent != root):
             parts = [part.lstrip("_") for part in path.relative_to(root).with_suffix("").parts]
             name = "/".join(["tirx-kernels", *(part for part in parts if part != "ported")])
             yield Entry(name, path, source, is_candidate=False)

@@ -1,56 +1,21 @@
 """Ranked search over a few hundred documents, with SQLite's FTS5."""
 
+import itertools
+import math
 import re
 import sqlite3
 import threading
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-_MAX_QUERY_WORDS = 64
-_FILLER = frozenset(
-    [
-        "a",
-        "an",
-        "and",
-        "are",
-        "by",
-        "do",
-        "does",
-        "for",
-        "how",
-        "i",
-        "in",
-        "is",
-        "it",
-        "kernel",
-        "of",
-        "on",
-        "that",
-        "the",
-        "to",
-        "what",
-        "with",
-    ]
-)
-_SPELLINGS = (
-    ("matmul", "gemm"),
-    ("rmsnorm", "rms"),
-    ("fp16", "f16", "float16", "half"),
-    ("bf16", "bfloat16"),
-    ("fp8", "e4m3", "float8"),
-    ("shuffle", "shfl"),
-    ("backward", "bwd", "bprop"),
-    ("forward", "fwd"),
-    ("hopper", "sm90", "sm90a"),
-    ("blackwell", "sm100", "sm100a"),
-    ("scan", "cumsum", "prefix"),
-)
-_ALIASES = {word: group[0] for group in _SPELLINGS for word in group}
-_COMPOUNDS = re.compile(r"\b(sm)_(\d)|\b(top)[- ](k)\b|\b(layer|rms)[-_ ](norm)")
+from .vocabulary import with_meanings, words_of
 
-
-def _words(text: str) -> list[str]:
-    joined = _COMPOUNDS.sub(lambda match: "".join(filter(None, match.groups())), text.lower())
-    return [_ALIASES.get(word) or word for word in re.findall(r"[a-z0-9]+", joined)]
+_MAX_QUERY_CHARACTERS = 2000
+_MAX_QUERY_WORDS, _MAX_QUERY_PHRASES = 64, 16
+_PHRASE_WEIGHT = 0.5
+_FILLER = re.compile(
+    "a|an|and|are|by|can|do|does|example|for|how|i|in|is|it|kernel|me|my|of|on|show|that|the|to|use|using|what|with"
+)
 
 
 class Index:
@@ -63,22 +28,46 @@ class Index:
         self._database.execute(
             f"CREATE VIRTUAL TABLE documents USING fts5({', '.join(columns)}, tokenize=porter, content='')"
         )
-        self._database.executemany(
+        self._count = self._database.executemany(
             f"INSERT INTO documents (rowid, {', '.join(columns)}) VALUES (?{', ?' * len(columns)})",
-            ([row, *(" ".join(_words(text)) for text in texts)] for row, texts in enumerate(documents)),
-        )
+            ([row, *map(_indexed, texts)] for row, texts in enumerate(documents)),
+        ).rowcount
 
     def search(self, query: str) -> list[int]:
         """The positions of the documents that match, best first."""
-        words = [word for word in _words(query) if word not in _FILLER][:_MAX_QUERY_WORDS]
-        # An instruction such as cp.async also counts as a phrase.
-        phrases = [" ".join(_words(dotted)) for dotted in re.findall(r"\w+(?:\.\w+)+", query[:1000])]
-        terms = dict.fromkeys([*words, *phrases])
-        if not words:
-            return []
+        return list(self.scores(query))
+
+    def scores(self, query: str) -> dict[int, float]:
+        """By position, best first. A document that has more of the words gains on one that repeats a few."""
+        words, phrases = _terms(query[:_MAX_QUERY_CHARACTERS])
+        scores, found = defaultdict[int, float](float), Counter[int]()
+        for term in (*words, *phrases):
+            for position, score in self._matches(term):
+                scores[position] += score * (1 if term in words else _PHRASE_WEIGHT)
+                found[position] += term in words
+        ranked = ((position, score * math.sqrt(found[position])) for position, score in scores.items())
+        return dict(sorted(ranked, key=lambda item: (-item[1], item[0])))
+
+    def _matches(self, term: str) -> list[tuple[int, float]]:
         with self._lock:
-            found = self._database.execute(
-                f"SELECT rowid FROM documents WHERE documents MATCH ? ORDER BY {self._ranking}, rowid",
-                [" OR ".join(f'"{term}"' for term in terms if term)],
-            )
-            return [row for (row,) in found]
+            query = f"SELECT rowid, -{self._ranking} FROM documents WHERE documents MATCH ?"
+            rows = self._database.execute(query, [f'"{term}"']).fetchall()
+        # FTS5 gives no weight to a word that half the documents have, as they do `blackwell` and `tma`.
+        odds = (self._count - len(rows) + 0.5) / (len(rows) + 0.5)
+        correction = math.log(1 + odds) / (math.log(odds) if odds > 1 else 1e-6)
+        return [(position, score * correction) for position, score in rows]
+
+
+def _terms(query: str) -> tuple[list[str], list[str]]:
+    """Words, and phrases: each two neighbours, and whole instructions such as cp.async.bulk."""
+    said = words_of(query)
+    words = [word for word in with_meanings(query) if not _FILLER.fullmatch(word)] or said
+    pairs = (f"{a} {b}" for a, b in itertools.pairwise(said) if a in words and b in words)
+    dotted = (" ".join(words_of(name)) for name in re.findall(r"\w+(?:\.\w+){2,}", query))
+    phrases = [phrase for phrase in dict.fromkeys([*dotted, *pairs]) if " " in phrase]
+    return list(dict.fromkeys(words))[:_MAX_QUERY_WORDS], phrases[:_MAX_QUERY_PHRASES]
+
+
+def _indexed(text: str) -> str:
+    """A long text says what it is about at its start."""
+    return " ".join([*with_meanings(text[:1000]), *words_of(text[1000:])])

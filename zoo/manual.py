@@ -4,31 +4,23 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from html.parser import HTMLParser
 from pathlib import Path
-from typing import NamedTuple
 
+from ..contracts.text import read_text
 from ..sandbox.errors import UsageError
+from .glossary import glossary, length_named
 from .index import Index
+from .sections import Section, as_markdown, sections_of_markdown
+from .vocabulary import words_of
 
 PTX_MANUAL_URL = "https://docs.nvidia.com/cuda/parallel-thread-execution/index.html"
+_FETCHED = "PTX manual"
 _MAX_MANUAL_BYTES = 64 << 20
 _ANSWER_CHARACTERS = 12_000
 _ALSO = 5
 _SUFFIXES = (".md", ".markdown", ".html", ".htm")
-_LINK = re.compile(r"\[(.*)\]\(#[^)]*\)")
-_HEADING = re.compile(r"#{1,6}[ \t]+(.+)")
-
-
-class Section(NamedTuple):
-    origin: str
-    title: str
-    text: str
-
-    @property
-    def subject(self) -> str:
-        """`shfl.sync`, of `9.7.9.6. Data Movement and Conversion Instructions: shfl.sync`."""
-        return re.split(r"(?<!:):(?!:)", re.sub(r"^[\d.]+\s+", "", self.title))[-1].strip(" `").lower()
+_OPCODE = re.compile(r"[a-z]\w*(?:(?:\.|::)\w+)*")
+_OUTDATED = re.compile(r"deprecated|changes in ptx|release notes", re.I)
 
 
 class Manual:
@@ -36,23 +28,31 @@ class Manual:
         """`simulated` has, for each instruction, the forms that the analyzers model."""
         self._simulated = simulated
         self._sections = sections
-        self._index = Index(
-            ((s.subject, f"{s.origin} {s.title}", s.text) for s in sections), weights=(8, 3, 1)
-        )
+        self._names = [section.names for section in sections]
+        self._subjects = [set(words_of(section.subject)) for section in sections]
+        has_manual = any(section.origin == _FETCHED for section in sections)
+        self._priors = [
+            0.4 if _OUTDATED.search(s.title) else 0.6 if has_manual and s.origin != _FETCHED else 1
+            for s in sections
+        ]
+        self._index = Index(_documents(sections), weights=(8, 3, 6, 1))
 
     def search(self, words: str) -> list[Section]:
-        """A section named for the instruction comes first, whatever modifiers follow it in the query."""
-        asked = f"{words.strip().lower()}."
+        """A line of PTX finds its instruction first. Among other words, its name counts double."""
+        asked = re.sub(r"^[\s`]*@!?%?\w+\s+", "", words[:2000]).strip(" `;\n")
+        opcodes, said = _OPCODE.findall(asked.lower()), set(words_of(asked))
+        is_code = len(opcodes) == 1 or re.fullmatch(r"\S+\.\S+\s.*[,\[%{].*", asked, re.S)
+        named = opcodes[:1] if is_code else [opcode for opcode in opcodes if "." in opcode][:4]
+        lengths = [max((length_named(names, each) for each in named), default=0) for names in self._names]
+        scores, longest = self._index.scores(asked), max([1, *lengths])
 
-        def length_named(section: Section) -> int:
-            names = (name.strip(" `") for name in re.split(r"[,/]", section.subject))
-            return max((len(name) for name in names if name and asked.startswith(f"{name}.")), default=0)
+        def rank(position: int) -> tuple[int, float]:
+            subject = self._subjects[position]
+            share_said = len(subject & said) / max(len(subject), 2)
+            boost = (1 + share_said / 2) * (1 + (lengths[position] == longest)) * self._priors[position]
+            return lengths[position] if is_code else 0, scores[position] * boost
 
-        return sorted(
-            (self._sections[position] for position in self._index.search(words)),
-            key=length_named,
-            reverse=True,
-        )
+        return [self._sections[position] for position in sorted(scores, key=rank, reverse=True)]
 
     def answer(self, words: str) -> str:
         if not (found := self.search(words)):
@@ -60,11 +60,10 @@ class Manual:
         best, *others = found[: 1 + _ALSO]
         also = "".join(f"\n- {section.title} ({section.origin})" for section in others)
         text = best.text[:_ANSWER_CHARACTERS] + ("\n[...]" if len(best.text) > _ANSWER_CHARACTERS else "")
-        subject = f"{best.subject}."
         forms = "".join(
             rows
             for name, rows in self._simulated.items()
-            if subject.startswith(f"{name}.") or name.startswith(subject)
+            if length_named(best.names, name) or any(length_named([name], mine) for mine in best.names)
         )
         modelled = (
             f"\n\nThe analyzers model (instruction, types, modifiers):\n{forms.rstrip()}" if forms else ""
@@ -72,48 +71,17 @@ class Manual:
         return f"{best.title} ({best.origin})\n\n{text}{modelled}" + (f"\n\nSee also:{also}" if also else "")
 
 
-def sections_of_markdown(text: str, origin: str) -> Iterator[Section]:
-    title, body, in_code = "", [], False
-    for line in [*text.splitlines(), None]:
-        in_code ^= line is not None and line.lstrip().startswith("```")
-        heading = None if line is None or in_code else _HEADING.match(line)
-        if line is not None and not heading:
-            body.append(line)
-            continue
-        if title and (joined := re.sub(r"\n\s*\n", "\n\n", "\n".join(body)).strip()):
-            yield Section(origin, title, joined)
-        title, body = _LINK.sub(r"\1", heading[1]).strip(" #\uf0c1¶") if heading else "", []
-
-
-class _Markdown(HTMLParser):
-    """Just enough of it: headings, code, paragraphs and table rows."""
-
-    _OPENING = {"pre": "\n```\n", "p": "\n", "li": "\n- ", "tr": "\n", "td": " | ", "th": " | ", "br": "\n"}  # noqa: RUF012
-    _UNSEEN = ("script", "style", "nav")
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.parts: list[str] = []
-        self._unseen = 0
-
-    def handle_starttag(self, tag: str, attrs: object) -> None:
-        self._unseen += tag in self._UNSEEN
-        self.parts.append("\n# " if re.fullmatch("h[1-6]", tag) else self._OPENING.get(tag, ""))
-
-    def handle_endtag(self, tag: str) -> None:
-        self._unseen -= tag in self._UNSEEN and self._unseen > 0
-        self.parts.append("\n```\n" if tag == "pre" else "\n" if re.fullmatch("h[1-6]|p", tag) else "")
-
-    def handle_data(self, data: str) -> None:
-        self.parts.append("" if self._unseen else data)
-
-
-def _as_markdown(text: str) -> str:
-    if not re.search(r"<(html|body|h[1-6])\b", text[:100_000], re.I) or _HEADING.match(text.lstrip()):
-        return text
-    parser = _Markdown()
-    parser.feed(text)
-    return "".join(parser.parts)
+def _documents(sections: Sequence[Section]) -> Iterator[tuple[str, str, str, str]]:
+    """A section is also found by the headings above it, and by what people call its instruction."""
+    above = {section.number: section.subject for section in sections if section.number}
+    notes = {name: note.text for note in glossary() for name in note.names}
+    for section in sections:
+        number = section.number
+        parents = " ".join(above.get(number[:depth], "") for depth in range(3, len(number)))
+        family = re.search(r"\b(tcgen05|wgmma|mbarrier)\b", section.text) if number else None
+        context = f"{section.origin} {section.title} {parents} {family[1] if family else ''}"
+        note = " ".join(dict.fromkeys(notes[name] for name in section.names if name in notes))
+        yield section.subject, context, note, section.text
 
 
 def stored_manual() -> Path:
@@ -129,8 +97,8 @@ def fetched_sections() -> list[Section]:
 
 def fetch(source: str = PTX_MANUAL_URL) -> int:
     """Keeps the sections of a URL, a file or a folder, and says how many there are."""
-    texts = [_download(source)] if "://" in source else _read(Path(source))
-    sections = [s for text in texts for s in sections_of_markdown(_as_markdown(text), origin="PTX manual")]
+    texts = [_download(source)] if "://" in source else _read(Path(source).expanduser())
+    sections = [s for text in texts for s in sections_of_markdown(as_markdown(text), _FETCHED)]
     # A folder may hold a section both alone and within its chapter.
     sections = list(
         {(_plain(section.title), _plain(section.text)[:80]): section for section in sections}.values()
@@ -138,10 +106,13 @@ def fetch(source: str = PTX_MANUAL_URL) -> int:
     if not sections:
         raise UsageError(f"{source} has no sections with headings; the stored manual is unchanged")
     stored = stored_manual()
-    stored.parent.mkdir(parents=True, exist_ok=True)
     draft = stored.with_suffix(f".{os.getpid()}")
-    draft.write_text(json.dumps(sections))
-    draft.replace(stored)
+    try:
+        stored.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_text(json.dumps(sections))
+        draft.replace(stored)
+    except OSError as error:
+        raise UsageError(f"cannot write {stored}: {error.strerror}") from None
     return len(sections)
 
 
@@ -150,17 +121,13 @@ def _plain(text: str) -> str:
 
 
 def _read(path: Path) -> list[str]:
-    files = sorted(p for p in path.rglob("*") if p.suffix.lower() in _SUFFIXES) if path.is_dir() else [path]
-    try:
-        if sum(file.stat().st_size for file in files) > _MAX_MANUAL_BYTES:
-            raise UsageError(f"{path} is larger than {_MAX_MANUAL_BYTES >> 20} MiB")
-        contents = [file.read_bytes() for file in files]
-    except OSError as error:
-        raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
-    return [
-        data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
-        for data in contents
-    ]
+    if not path.is_dir():
+        return [read_text(path, limit_bytes=_MAX_MANUAL_BYTES)]
+    found = (p for p in path.rglob("*") if p.suffix.lower() in _SUFFIXES and not p.name.startswith("."))
+    files = sorted(filter(Path.is_file, found))
+    if sum(file.stat().st_size for file in files) > _MAX_MANUAL_BYTES:
+        raise UsageError(f"{path} is larger than {_MAX_MANUAL_BYTES >> 20} MiB")
+    return [read_text(file, limit_bytes=_MAX_MANUAL_BYTES) for file in files]
 
 
 def _download(url: str) -> str:

@@ -2,20 +2,25 @@
 
 import difflib
 import re
+import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+import yaml
+
 from ..sandbox.errors import UsageError
-from .entries import Entry, all_entries
+from .entries import CATALOG, Entry, all_entries
 from .index import Index
+from .vocabulary import with_meanings, words_of
 
 # What a kernel's text shows that it does, in the words that people search with.
 _TECHNIQUES = {
     "tcgen05 tensor memory tmem tensor cores sm_100": "tcgen05",
     "wgmma tensor cores sm_90": "wgmma",
     "mma tensor cores": "mma.sync|mma_sync|tl.dot",
-    "tma tensor map bulk copy": "tensormap|tensor_map|bulk.tensor",
+    "tma tensor map bulk copy": "tensormap|tensor_map|bulk.tensor|tensordescriptor",
     "cp.async asynchronous copy": "cp.async.c|cp_async",
     "mbarrier pipeline": "mbarrier",
     "warp shuffle reduction": "shfl|shuffle",
@@ -28,7 +33,35 @@ _TECHNIQUES = {
     "vector loads": "vectorized|.v4|float4",
     "triton": "import triton",
     "tirx lite": "tirx_lite",
+    "tirx": "script import tirx",
+    "cuda c++": "__global__",
+    "sm_80": '"sm_80"',
+    "mbarrier.arrive.expect_tx mbarrier.try_wait": 'full="tma"|tmabar',
 }
+_OPCODES = (
+    re.compile(r'ptx(?:\.|\[\s*f?")([a-z][\w.]*)'),
+    re.compile(r'"((?:cp|mma|wgmma|tcgen05|ldmatrix|stmatrix|mbarrier|prmt|shfl_sync|ex2)\.[\w.]*)'),
+)
+_ROUTINE = {
+    "ld",
+    "st",
+    "mov",
+    "add",
+    "sub",
+    "mul",
+    "fma",
+    "max",
+    "min",
+    "cvt",
+    "setp",
+    "selp",
+    "pred",
+    "addr",
+}
+_MACHINES = frozenset(["ampere", "hopper", "blackwell", "cpu"])
+_LONG_CHARACTERS = 16_000
+_EXCERPT_CHARACTERS = 6000
+_EXCERPT_AMONG = 3
 
 
 class Zoo:
@@ -38,12 +71,35 @@ class Zoo:
         self.entries = [entry for entry in everything if entry.source not in forbidden]
 
     @cached_property
+    def _techniques(self) -> list[str]:
+        return [" ".join([*techniques(entry), *instructions(entry)]) for entry in self.entries]
+
+    @cached_property
+    def _machines(self) -> list[frozenset[str]]:
+        """Empty for a kernel that uses nothing of one architecture's own."""
+        texts = (
+            f"{e.name} {e.summary} {shown}" for e, shown in zip(self.entries, self._techniques, strict=True)
+        )
+        return [_MACHINES.intersection(words_of(text)) for text in texts]
+
+    @cached_property
     def _index(self) -> Index:
-        documents = ((e.name, e.summary, e.description, " ".join(techniques(e))) for e in self.entries)
-        return Index(documents, weights=(6, 4, 1, 2))
+        documents = (
+            (e.name, e.summary, e.description, shown, _operation(e))
+            for e, shown in zip(self.entries, self._techniques, strict=True)
+        )
+        return Index(documents, weights=(6, 4, 1.5, 2, 1))
 
     def search(self, words: str) -> list[Entry]:
-        return [self.entries[position] for position in self._index.search(words)]
+        scores, asked = self._index.scores(words), _MACHINES.intersection(with_meanings(words[:2000]))
+
+        def rank(position: int) -> float:
+            made_for = self._machines[position]
+            fit = 1.0 if not asked else 1.3 if asked & made_for else 0.5 if made_for else 1.0
+            # A candidate is short, and shows the form that an agent must write in.
+            return scores[position] * fit * (1.2 if self.entries[position].is_candidate else 1)
+
+        return [self.entries[position] for position in sorted(scores, key=rank, reverse=True)]
 
     def named(self, name: str) -> Entry:
         by_name = {entry.name: entry for entry in self.entries}
@@ -66,4 +122,47 @@ def techniques(entry: Entry) -> list[str]:
     text = entry.source.lower()
     found = [words for words, signs in _TECHNIQUES.items() if any(sign in text for sign in signs.split("|"))]
     architectures = re.search(r'"runtime_cuda_archs": \[([^\]]*)', text)
-    return [*found, *(re.findall(r"sm_\w+", architectures[1]) if architectures else ())]
+    if architectures:
+        return [*found, *re.findall(r"sm_\w+", architectures[1])]
+    is_from_hopper = re.search("cp.async.bulk|mapa|tensordescriptor", text) and "tcgen05" not in text
+    return [*found, "sm_90"] if is_from_hopper else found
+
+
+def instructions(entry: Entry) -> list[str]:
+    """The PTX instructions that tell it from other kernels, without their later modifiers."""
+    opcodes = {opcode for pattern in _OPCODES for opcode in pattern.findall(entry.source)}
+    parts = (opcode.split(".") for opcode in opcodes)
+    return sorted({".".join(p[: 4 if p[0] == "cp" else 2]) for p in parts if p[0] not in _ROUTINE})
+
+
+def _operation(entry: Entry) -> str:
+    """The first sentence of the contract that one of our own kernels meets."""
+    if entry.path.parent.parent != CATALOG:
+        return ""
+    described = yaml.safe_load(entry.path.with_name("contract.yaml").read_text("utf-8"))["description"]
+    return described.partition(". ")[0]
+
+
+def with_excerpt(ranked: Sequence[Entry], words: str) -> list[Entry]:
+    """Where a file too long for a prompt is among the best, its most telling function takes its place."""
+    entries = list(ranked)
+    for place, entry in enumerate(entries[:_EXCERPT_AMONG]):
+        if len(entry.source) > _LONG_CHARACTERS and (excerpt := _excerpt(entry, words)):
+            entries[place] = excerpt
+            break
+    return entries
+
+
+def _excerpt(entry: Entry, words: str) -> Entry | None:
+    short = [(name, text) for name, text in entry.functions().items() if len(text) <= _EXCERPT_CHARACTERS]
+    # Most of a long file is tests and launch code, which hold no device code.
+    device = [
+        (name, text) for name, text in short if re.search(r"\b(txl|T|tl)\.|__global__|__device__", text)
+    ]
+    if not (functions := device or short):
+        return None
+    scores = Index(functions, weights=(4, 1)).scores(words)
+    best = max(range(len(functions)), key=lambda i: (1 + scores.get(i, 0)) ** 2 * len(functions[i][1]))
+    name, text = functions[best]
+    source = f"# Only `{name}`, one function of a long file.\n{textwrap.dedent(text)}\n"
+    return replace(entry, source=source, is_candidate=False, provenance=entry.summary)

@@ -6,25 +6,32 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from .manual import Section
+from .sections import Section
 
 _ADVICE = "These are spellings only. `shoal isa fetch` gets NVIDIA's manual, which has the semantics."
 
 
 def tvm_sections() -> list[Section]:
+    return [
+        Section("TVM's instruction table", name, "\n".join([*dict.fromkeys(spellings), "", _ADVICE]))
+        for name, spellings in tvm_forms().items()
+    ]
+
+
+def tvm_forms() -> dict[str, list[str]]:
     spec = importlib.util.find_spec("tvm")
     if spec is None or spec.origin is None:
-        return []
+        return {}
     # The file is plain data, so it is run alone: importing TVM takes seconds.
     table = runpy.run_path(str(Path(spec.origin).parent / "backend/cuda/ptx/table.py"))["TABLE"]
     forms: defaultdict[str, list[str]] = defaultdict(list)
     for entry in table.values():
         fixed = (slot.choices[0] for slot in _leading_fixed(entry.slots))
-        forms[".".join([entry.ptx_name, *fixed])].append(_form(entry))
-    return [
-        Section("TVM's instruction table", name, "\n".join([*dict.fromkeys(spellings), "", _ADVICE]))
-        for name, spellings in forms.items()
-    ]
+        stem, following = ".".join([entry.ptx_name, *fixed]), entry.slots[len(_leading_fixed(entry.slots)) :]
+        # In `tcgen05.{wait::ld|wait::st}` it is the choice that names the instruction.
+        is_family = stem == "tcgen05" and following
+        forms[f"{stem}.{following[0].choices[0]}" if is_family else stem].append(_form(entry))
+    return forms
 
 
 def _leading_fixed(slots: tuple[Any, ...]) -> tuple[Any, ...]:

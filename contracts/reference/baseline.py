@@ -2,17 +2,25 @@
 
 import importlib
 import inspect
+import re
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from ..contract import Contract
 from .program import load_reference
 
+_OTHER_CARD = re.compile(
+    r"\bsm_?\d{2,3}|compute capability|architecture|blackwell|hopper|no kernel image|backend is unavailable",
+    re.I,
+)
 
-class Loaded(NamedTuple):
+
+@dataclass
+class Loaded:
     name: str  # What it really is, if a fallback was taken.
     prepare: Callable[..., list[Any]] | None  # Untimed. From all the arguments to those that `run` takes.
     run: Callable[..., Any]
@@ -37,13 +45,39 @@ def load_baseline(contract: Contract, folder: Path) -> Loaded:
         if baseline.fallback is None:
             raise
         fallback = _built_in(contract, baseline.fallback, reference)
-        return fallback._replace(
-            name=f"{fallback.name} ({baseline.name} needs {error.name}, which is not installed)"
+        return replace(
+            fallback, name=f"{fallback.name} ({baseline.name} needs {error.name}, which is not installed)"
         )
     prepare = (
         getattr(module, "prepare", None) if any(typed.static for typed in contract.inputs.values()) else None
     )
-    return Loaded(baseline.name, prepare and _preparing(contract, prepare), getattr(module, function))
+    loaded = Loaded(baseline.name, prepare and _preparing(contract, prepare), getattr(module, function))
+    if fallback := prepare is None and baseline.fallback:
+        _fall_back_on_other_cards(loaded, lambda: _built_in(contract, fallback, reference))
+    return loaded
+
+
+def _fall_back_on_other_cards(loaded: Loaded, load_fallback: Callable[[], Loaded]) -> None:
+    """A library may import anywhere and run on one card. Its first call decides for every row."""
+    library = loaded.run
+
+    def first_call(*arguments: Any) -> Any:
+        loaded.run = library
+        try:
+            return library(*arguments)
+        except Exception as error:
+            reason = str(error).strip().partition("\n")[0][:200]
+            if not _OTHER_CARD.search(reason):
+                raise
+        fallback = load_fallback()
+        loaded.name = f"{fallback.name} ({loaded.name} does not run on this card: {reason})"
+        loaded.run = fallback.run
+        return loaded.run(*arguments)
+
+    def run(*arguments: Any) -> Any:
+        return (first_call if loaded.run is run else loaded.run)(*arguments)
+
+    loaded.run = run
 
 
 def _built_in(contract: Contract, kind: str, reference: Callable[..., Any]) -> Loaded:

@@ -12,6 +12,7 @@ from ..expected import Expected, chunks, wide
 from .jitter import Jitter
 from .program import Program, Results
 from .promotion import WideProducts, promoted
+from .sharpness import Rounding
 from .tensors import to_numpy, to_torch
 
 _STRENGTHS = (1.0, 0.7, 0.4, 0.15, 0.0)
@@ -46,8 +47,13 @@ def run_natively(program: Program, inputs: Arrays) -> Results:
 
 
 def run_jittered(program: Program, inputs: Arrays, seed: int, chained: bool) -> Arrays:
+    jitter = Jitter(seed, program.contract.precision, operand_type(program), chained)
+    return _run_under(jitter, program, inputs)
+
+
+def _run_under(jitter: Jitter, program: Program, inputs: Arrays) -> Arrays:
     arguments = program.arguments(inputs)
-    with Jitter(seed, program.contract.precision, operand_type(program), chained):
+    with jitter:
         results = program.run(arguments)
     return {name: to_numpy(tensor) for name, tensor in results.items()}
 
@@ -140,9 +146,14 @@ def _stable(program: Program, truth: Truth) -> bool:
     """Sharp attention is exact in the reference, yet chaotic once a kernel rounds a scaled operand."""
     if not truth.chained or operand_type(program) is None:
         return True
-    jittered = run_jittered(program, truth.inputs, 0, truth.chained)
-    moved = (Expected(e.name, e.values, jittered[e.name], e.untouched) for e in truth.expected)
-    return all(e.scales[1] <= _limit(e) * e.scales[0] for e in moved if is_float(e.values.dtype.name))
+    rounded, unrounded = Rounding(program.contract.precision, operand_type(program)), Rounding()
+    results = _run_under(rounded, program, truth.inputs)
+    moved = (Expected(e.name, e.values, results[e.name], e.untouched) for e in truth.expected)
+    if not all(e.scales[1] <= _limit(e) * e.scales[0] for e in moved if is_float(e.values.dtype.name)):
+        return False
+    if rounded.saturates:
+        _run_under(unrounded, program, truth.inputs)
+    return rounded.is_smooth_from(unrounded)
 
 
 def _trusted(expected: Expected) -> Expected:

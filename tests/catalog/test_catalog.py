@@ -9,11 +9,15 @@ from shoal.analysis import analyze
 from shoal.compiler import llvm
 from shoal.compiler.knobs import read_knobs
 from shoal.contracts import Oracle, Row, catalog_names, load_contract, reference_workers
+from shoal.contracts.built_in import CATALOG, LARGE
 from shoal.plan.signature import ScalarSpec
+from shoal.zoo.shelf import Zoo, techniques
 
 SEED = 2024
 CONTRACTS = {name: load_contract(name) for name in catalog_names()}
-SEEDS = {f"{name}/{seed.name}": (name, seed) for name, each in CONTRACTS.items() for seed in each.seeds}
+LARGER = [name for name in CONTRACTS if name.endswith(LARGE)]
+# Our kernels in the zoo, which are the seeds and a few more. Each lies beside the contract that it meets.
+KERNELS = {entry.name: entry for entry in Zoo().entries if entry.path.parent.parent == CATALOG}
 
 
 @pytest.fixture(scope="module")
@@ -44,9 +48,9 @@ def run_on_cpu(plan, inputs):
     return [view.of(memory[view.buffer]) for view in plan.outputs], after
 
 
-@pytest.mark.parametrize("label", SEEDS)
-def test_a_seed_passes_at_every_probe(label, oracle_for):
-    name, seed = SEEDS[label]
+@pytest.mark.parametrize("label", KERNELS)
+def test_a_kernel_passes_at_every_probe(label, oracle_for):
+    name, seed = label.partition("/")[0], KERNELS[label]
     contract = CONTRACTS[name]
     signatures = [contract.signature(axes) for axes in contract.probes]
     built = shared_builder().build(seed.source, signatures, languages=contract.languages, library_ops=())
@@ -62,11 +66,32 @@ def test_a_seed_passes_at_every_probe(label, oracle_for):
             assert [str(finding) for finding in trial.judge(outputs, after)] == []
 
 
-@pytest.mark.parametrize("label", SEEDS)
-def test_a_seed_has_knobs_and_names_its_techniques(label):
-    _, seed = SEEDS[label]
+@pytest.mark.parametrize("label", KERNELS)
+def test_a_kernel_has_knobs_and_names_its_techniques(label):
+    seed = KERNELS[label]
     assert read_knobs(seed.source)
     assert "\n\nTechniques: " in seed.source.split('"""')[1]
+
+
+def test_the_zoo_has_every_seed_and_shows_every_technique_in_tirx():
+    assert {seed.source for each in CONTRACTS.values() for seed in each.seeds} <= {
+        entry.source for entry in KERNELS.values()
+    }
+    in_tirx = [entry for entry in KERNELS.values() if "tirx(" in entry.source]
+    assert len(in_tirx) >= max(25, 3 * len(KERNELS) // 4)
+    shown = " ".join(f"{entry.description} {' '.join(techniques(entry))}" for entry in in_tirx)
+    wanted = (
+        "vector loads, warp shuffle reduction, swizzle, cp.async pipeline, TMA pipeline, mma.sync, wgmma, "
+        "tcgen05, warp specialization, persistent scheduling, online softmax, chunked recurrence"
+    )
+    assert [technique for technique in wanted.split(", ") if technique not in shown] == []
+
+
+@pytest.mark.parametrize("name", LARGER)
+def test_a_large_contract_is_the_same_operator_at_larger_rows(name, oracle_for):
+    large, plain = CONTRACTS[name], CONTRACTS[name.removesuffix(LARGE)]
+    assert large.inputs == plain.inputs and large.baseline.fallback == "eager"
+    assert oracle_for(name).input_bytes(large.rows[0].axes) > 32e6
 
 
 @pytest.mark.parametrize("name", CONTRACTS)
@@ -94,12 +119,12 @@ def assert_agrees(ours, theirs):
     np.testing.assert_allclose(ours, theirs, rtol=ulp, atol=subnormal + 1e-6 * np.abs(theirs).max())
 
 
-@pytest.mark.parametrize("name", [name for name in CONTRACTS if name != "kda_backward"])
+@pytest.mark.parametrize("name", [name for name in CONTRACTS if "kda_backward" not in name])
 def test_a_reference_agrees_with_another_formulation(name, oracle_for):
     contract = CONTRACTS[name]
     for trial in trials_of(oracle_for(name), len(contract.probes) - 1):
         given = arguments(contract, trial.inputs)
-        result = getattr(formulations, name)(*given.values())
+        result = getattr(formulations, name.removesuffix(LARGE))(*given.values())
         for ours, theirs in zip(
             result if isinstance(result, tuple) else [result], trial.outputs, strict=True
         ):
@@ -108,9 +133,11 @@ def test_a_reference_agrees_with_another_formulation(name, oracle_for):
             assert_agrees(given[input_name], after)
 
 
-def test_kda_gradients_agree_with_finite_differences(oracle_for):
-    contract = CONTRACTS["kda_backward"]
-    trial = trials_of(oracle_for(contract.name), len(contract.probes) - 1)[0]
+@pytest.mark.parametrize(("name", "tokens"), [("kda_backward", 45), ("kda_backward_large", 530)])
+def test_kda_gradients_agree_with_finite_differences(name, tokens, oracle_for):
+    """The longer one has a sequence of several spans."""
+    contract = CONTRACTS[name]
+    (trial,) = oracle_for(name).trials(contract.probes[0] | {"T": tokens}, SEED, count=1)
     given = arguments(contract, trial.inputs)
     weights = given.pop("do"), given.pop("dfinal_state")
 
@@ -121,8 +148,8 @@ def test_kda_gradients_agree_with_finite_differences(oracle_for):
     for ours, theirs in zip(formulations.kda_forward(*given.values()), trial.outputs, strict=False):
         assert_agrees(ours, theirs)
     names = "q", "k", "v", "g", "beta", "A_log", "dt_bias", "initial_state"
-    for name, gradient in zip(names, trial.outputs[2:], strict=True):
+    for wrt, gradient in zip(names, trial.outputs[2:], strict=True):
         gradient = gradient.astype(np.float64)
         step = 1e-5 * np.sign(gradient) * np.random.default_rng(0).random(gradient.shape)
-        change = loss(**{name: given[name] + step}) - loss(**{name: given[name] - step})
-        assert change / 2 == pytest.approx(np.sum(gradient * step), rel=2e-3), name
+        change = loss(**{wrt: given[wrt] + step}) - loss(**{wrt: given[wrt] - step})
+        assert change / 2 == pytest.approx(np.sum(gradient * step), rel=2e-3), wrt

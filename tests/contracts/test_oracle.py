@@ -30,6 +30,14 @@ def test_honest_kernels_pass_and_subtly_wrong_ones_fail(name):
     assert [label for label, kernel in operator.wrong.items() if not rejection(kernel, trials)] == []
 
 
+def test_no_trial_is_so_sharp_that_rounding_decides_a_tie():
+    operator = OPERATORS["bfloat16 causal attention"]
+    trials = list(oracle_of(operator.contract).trials(operator.contract.probes[0], seed=64))
+    assert rejection(operator.honest["queries scaled first"], trials) is None
+    q, k, _ = (x.astype(np.float32) for x in trials[4].inputs.values())
+    assert trials[4].distribution == "large" and 1 < (q @ k.T).std() * q.shape[1] ** -0.5 < 256
+
+
 @pytest.mark.parametrize(
     ("where", "pattern"),
     [

@@ -113,12 +113,22 @@ def layer_norm(x, w, b, moments=two_pass, eps=1e-5):
     return (normal * w.astype(f32) + b.astype(f32)).astype(x.dtype)
 
 
-def flash_attention(q, k, v, scale_first=False, diagonal=0):
+def flash_attention(q, k, v, scale_first=False, diagonal=0, subtract=True):
     scale = f32(q.shape[-1] ** -0.5)
     scores = tensor_cores((q * scale).astype(q.dtype), k.T) if scale_first else tensor_cores(q, k.T) * scale
     scores = np.where(np.tri(len(q), k=diagonal, dtype=bool), scores, f32(-np.inf))
-    powers = fast_exp(scores - scores.max(1, keepdims=True))
+    powers = fast_exp(scores - subtract * scores.max(1, keepdims=True))
     return (tensor_cores(powers.astype(v.dtype), v) / powers.sum(1, keepdims=True)).astype(q.dtype)
+
+
+def residual_attention(q, k, v, **faults):
+    """The residual hides a row that has jumped from any measure of the whole output."""
+    return (f32(8) * q.astype(f32) + flash_attention(q, k, v, **faults).astype(f32)).astype(q.dtype)
+
+
+def gated_layer(x, w, u, scale_first=False, gate=lambda z: 1 / (1 + fast_exp(-z))):
+    z = tensor_cores((x * f32(0.3)).astype(x.dtype), w) if scale_first else tensor_cores(x, w) * f32(0.3)
+    return (gate(z) * tensor_cores(x, u)).astype(x.dtype)
 
 
 def fast_tanh(x):
@@ -317,6 +327,27 @@ OPERATORS = {
         "F.scaled_dot_product_attention(q[None, None], k[None, None], v[None, None], is_causal=True)[0, 0]",
         "{T: 96, D: 32}",
         {"flash": flash_attention, "queries scaled first": lambda *a: flash_attention(*a, scale_first=True)},
-        {"sees one key too many": lambda *a: flash_attention(*a, diagonal=1)},
+        {
+            "sees one key too many": lambda *a: flash_attention(*a, diagonal=1),
+            "no maximum": lambda *a: flash_attention(*a, subtract=False),
+        },
+    ),
+    "float16 attention, residual": Operator(
+        {name: tensor("T, D", "float16") for name in "qkv"},
+        "8 * q + F.scaled_dot_product_attention(q[None, None], k[None, None], v[None, None], "
+        "is_causal=True)[0, 0]",
+        "{T: 192, D: 32}",
+        {"queries scaled first": lambda *a: residual_attention(*a, scale_first=True)},
+        {
+            "sees one key too many": lambda *a: residual_attention(*a, diagonal=1),
+            "no maximum": lambda *a: residual_attention(*a, subtract=False),
+        },
+    ),
+    "bfloat16 gated layer": Operator(
+        {"x": tensor("M, K", "bfloat16"), "w": tensor("K, N", "bfloat16"), "u": tensor("K, N", "bfloat16")},
+        "(torch.sigmoid(0.3 * (x.float() @ w.float())) * (x.float() @ u.float())).to(x.dtype)",
+        "{M: 8, K: 32, N: 24}",
+        {"input scaled first": lambda *a: gated_layer(*a, scale_first=True)},
+        {"gate overflows": lambda *a: gated_layer(*a, gate=lambda z: fast_exp(z) / (1 + fast_exp(z)))},
     ),
 }
