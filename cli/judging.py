@@ -9,8 +9,12 @@ from typer import Argument, Exit, Option
 from .options import ContractName, Devices, Json, Row, Target, Token, Unsandboxed
 from .terminal import complain, emit, say, status_of
 
-Candidates = Annotated[list[str], Argument(metavar="CANDIDATE...", help="Python files that define run().")]
-OneCandidate = Annotated[str, Argument(metavar="CANDIDATE", help="A Python file that defines run().")]
+_FORMS = "run() or a KernelBench ModelNew in Python, or a solution JSON of SOL-ExecBench or FlashInfer-Bench."
+Candidates = Annotated[list[str], Argument(metavar="CANDIDATE...", help=f"Files that each hold {_FORMS}")]
+AllowLibrary = Annotated[
+    bool, Option("--allow-library", help="Allow every library call, whatever the contract says.")
+]
+OneCandidate = Annotated[str, Argument(metavar="CANDIDATE", help=f"A file that holds {_FORMS}")]
 Seed = Annotated[
     int | None, Option(min=0, max=(1 << 63) - 1, help="Replays the inputs of an earlier verdict.")
 ]
@@ -40,9 +44,10 @@ def check(
     seed: Seed = None,
     allow_unsandboxed: Unsandboxed = False,
     json: Json = False,
+    allow_library: AllowLibrary = False,
 ) -> None:
     """Build candidates and run the analyzers on them. Needs no GPU."""
-    _judge(candidates, contract, target, None, None, seed, allow_unsandboxed, json)
+    _judge(candidates, contract, target, None, None, seed, allow_unsandboxed, json, allow_library)
 
 
 def bench(
@@ -54,9 +59,10 @@ def bench(
     seed: Seed = None,
     allow_unsandboxed: Unsandboxed = False,
     json: Json = False,
+    allow_library: AllowLibrary = False,
 ) -> None:
     """Put candidates through the whole gate, and time those that pass."""
-    _judge(candidates, contract, target, device or [], token, seed, allow_unsandboxed, json)
+    _judge(candidates, contract, target, device or [], token, seed, allow_unsandboxed, json, allow_library)
 
 
 def _judge(
@@ -68,13 +74,16 @@ def _judge(
     seed: int | None,
     allow_unsandboxed: bool,
     json: bool,
+    allow_library: bool,
 ) -> None:
-    from ..contracts import load_contract, read_text
+    from ..compiler.solutions.forms import read_source
+    from ..contracts import load_contract
     from ..orchestrator.gate import local_gate
     from .views import evaluation_object, evaluation_text
 
     contract = load_contract(name, target=target)
-    sources = [read_text(Path(path)) for path in paths]
+    contract = contract.model_copy(update={"library_ops": ("all",)}) if allow_library else contract
+    sources = [read_source(Path(path)) for path in paths]
     verdicts = []
     with local_gate(contract, devices, token=token, seed=seed, allow_unsandboxed=allow_unsandboxed) as gate:
         for weakness in gate.weaknesses() if devices is not None else ():
@@ -103,10 +112,11 @@ def inspect(
     json: Json = False,
 ) -> None:
     """Show a candidate's IR, CUDA, PTX, SASS or resources. Needs no GPU."""
-    from ..contracts import load_contract, read_text
+    from ..compiler.solutions.forms import read_source
+    from ..contracts import load_contract
     from ..orchestrator.gate import local_gate
 
-    loaded, source = load_contract(contract, target=target), read_text(Path(candidate))
+    loaded, source = load_contract(contract, target=target), read_source(Path(candidate))
     shown = Listing.ir if after and what is Listing.resources else what
     with local_gate(loaded, allow_unsandboxed=allow_unsandboxed) as gate:
         text = gate.inspect(source, shown.value, after, row)
@@ -128,15 +138,16 @@ def profile(
     json: Json = False,
 ) -> None:
     """Name a candidate's bottleneck, and keep the profiler's raw file."""
-    from ..contracts import load_contract, read_text
+    from ..compiler.solutions.forms import read_source
+    from ..contracts import load_contract
+    from ..kcoral.profile.marks import keeps_marks
     from ..orchestrator.gate import local_gate
     from ..plan.finding import verdict_of
 
-    loaded, source = load_contract(contract, target=target), read_text(Path(candidate))
+    loaded, source = load_contract(contract, target=target), read_source(Path(candidate))
     with local_gate(loaded, device or [], token=token, allow_unsandboxed=allow_unsandboxed) as gate:
-        result = gate.profile(
-            gate.build(source, Path(candidate).name, iket=tool is Profiler.iket), row, tool.value
-        )
+        marked = keeps_marks(tool.value, device or [], loaded.target)
+        result = gate.profile(gate.build(source, Path(candidate).name, iket=marked), row, tool.value)
     kept = {out / f"{Path(candidate).stem}.{name}": data for name, data in result.files.items()}
     for path, data in kept.items():
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -42,13 +42,13 @@ def submit(
     json: Json = False,
 ) -> None:
     """Add your own candidate to a run."""
-    from ..contracts import read_text
+    from ..compiler.solutions.forms import read_source
     from ..orchestrator import steering
     from ..runs.reader import Reader
     from .views import candidate_object, evaluation_text
 
     record = Reader(folder)
-    id = steering.submit(folder, read_text(file), [record.resolve(name) for name in parent or ()], note)
+    id = steering.submit(folder, read_source(file), [record.resolve(name) for name in parent or ()], note)
     if id is None:
         complain("Stored. It will be judged when the run goes on and has room for a candidate.")
         raise Exit(INCOMPLETE)

@@ -32,5 +32,17 @@ def can_replay(op: str) -> bool:
     return re.fullmatch(r"aten\.\w+\.\w+", op) is not None and not _NEVER.fullmatch(stem(op))
 
 
+def allows_everything(library_ops: Sequence[str]) -> bool:
+    return any(name in EVERYTHING for name in library_ops)
+
+
 def is_allowed(op: str, library_ops: Sequence[str]) -> bool:
-    return can_replay(op) and (is_named(op, library_ops) or any(name in EVERYTHING for name in library_ops))
+    return can_replay(op) and (is_named(op, library_ops) or allows_everything(library_ops))
+
+
+def forbidding(op: str, library_ops: Sequence[str]) -> str:
+    """What to say of a call that is not allowed."""
+    allowed = f"only {', '.join(library_ops)}" if library_ops else "no library calls"
+    what = "a change of element type" if stem(op) in ("_to_copy", "copy") else "that"
+    advice = f"Do {what} in a kernel; allocations, views, fills and copies are always allowed."
+    return f"calls {op}, and the contract allows {allowed}. {advice}"

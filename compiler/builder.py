@@ -18,6 +18,8 @@ from .inspection import What, listing_of
 from .knobs import RULED_OUT, Knob, knob_names, read_knobs
 from .policy import check_plan
 from .refusal import Refusal, shortened
+from .solutions.forms import solution_in
+from .solutions.needs import may_run_whole, obstacle
 
 MAX_SOURCE_BYTES = 4 << 20
 BUILD_LIMITS = Limits(seconds=180, reply_bytes=256 << 20)
@@ -30,6 +32,7 @@ class Build(Record):
     findings: tuple[Finding, ...] = ()
     knobs: tuple[Knob, ...] = ()
     ruled_out: bool = False
+    whole: bool = False  # A solution that cannot be traced. An advisory says why.
     sandbox: Level
 
 
@@ -75,17 +78,27 @@ class Builder:
         """With `iket`, TIRx kernels keep their timeline annotations: such Plans are for profiling alone."""
         if fault := _source_fault(source):
             return Build(findings=(fault,), sandbox=self.level)
+        try:
+            solution = solution_in(source, any(signature.module for signature in signatures))
+        except Refusal as refusal:
+            return Build(findings=(refusal.finding,), sandbox=self.level)
+        if solution and may_run_whole(solution) and (seen := obstacle(solution)):
+            return Build(findings=(_unanalyzed(seen),), whole=True, sandbox=self.level)
         rules = languages, library_ops, self._confinement, ["iket"] if iket else []
         wanted = [(key_of(source, signature, *rules), signature) for signature in signatures]
         built = {key: found for key, _ in wanted if (found := self._cache.get(key))}
         if missing := {key: signature for key, signature in wanted if key not in built}:
             shapes = tuple(missing.values())
             request = Request(source=source, signatures=shapes, library_ops=tuple(library_ops), iket=iket)
-            built |= self._build_missing(request, list(missing), languages)
+            reply = self._ask(request)
+            if reply.obstacle and may_run_whole(solution):
+                return Build(findings=(_unanalyzed(reply.obstacle),), whole=True, sandbox=self.level)
+            built |= self._checked(request, reply, list(missing), languages)
         return self._gathered(source, [built[key] for key, _ in wanted if key in built])
 
-    def _build_missing(self, request: Request, keys: list[str], languages: Sequence[str]) -> dict[str, Built]:
-        reply = self._ask(request)
+    def _checked(
+        self, request: Request, reply: Reply, keys: list[str], languages: Sequence[str]
+    ) -> dict[str, Built]:
         knobs = _tunable(request.source, reply.knobs)
         built = {}
         for index, (key, signature) in enumerate(zip(keys, request.signatures, strict=True)):
@@ -97,7 +110,7 @@ class Builder:
             if verdict_of(findings) == "error":
                 at_shape = [_at_shape(finding, signature) if index else finding for finding in findings]
                 return built | {key: Built(plan=None, findings=tuple(at_shape), knobs=knobs)}
-            built[key] = Built(plan=plan, findings=tuple(findings), knobs=knobs)
+            built[key] = Built(plan=plan, findings=(*findings, *_on_weights(reply)), knobs=knobs)
             self._cache.put(key, built[key])
         return built
 
@@ -131,11 +144,15 @@ class Builder:
         request = Request(
             source=source, signatures=(signature,), library_ops=tuple(library_ops), listing=listing
         )
-        reply = self._ask(request)
+        solution = None
         try:
-            return listing_of(what, reply)
+            solution = solution_in(source, signature.module is not None)
+            if solution and (seen := obstacle(solution)):
+                raise Refusal(f"it cannot be traced: {seen.message}", line=seen.line)
+            return listing_of(what, self._ask(request))
         except Refusal as refusal:
-            raise UsageError(f"cannot show {what}: {refusal.finding.located_in(source)}") from None
+            finding = solution.located(refusal.finding) if solution else refusal.finding.located_in(source)
+            raise UsageError(f"cannot show {what}: {finding}") from None
 
     def _ask(self, request: Request) -> Reply:
         request = request.model_copy(update={"seconds_per_shape": self._limits.seconds / 3})
@@ -163,6 +180,19 @@ def _tunable(source: str, traced: Sequence[Knob]) -> tuple[Knob, ...]:
     """The knobs that the text gives, and those whose values came out of running it."""
     knobs, names = {knob.name: knob for knob in read_knobs(source)}, knob_names(source)
     return (*knobs.values(), *(knob for knob in traced if knob.name in names and knob.name not in knobs))
+
+
+def _unanalyzed(cause: Finding) -> Finding:
+    message = (
+        f"it cannot be traced, because {shortened(cause.message)}. So it runs whole, and no analyzer "
+        "looks for races or stray accesses in it."
+    )
+    return Finding(kind="unanalyzed", severity="advisory", message=message, line=cause.line)
+
+
+def _on_weights(reply: Reply) -> list[Finding]:
+    message = shortened(f"its weights are not named as the reference's are: {'; '.join(reply.remarks)}")
+    return [Finding(kind="weights", severity="advisory", message=message)] if reply.remarks else []
 
 
 def _died(outcome: Outcome) -> Finding:

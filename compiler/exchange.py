@@ -1,12 +1,16 @@
 """What the builder and its sandboxed worker say to each other."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from ..plan.finding import Finding
 from ..plan.plan import Plan
 from ..plan.record import Record
 from ..plan.signature import Signature
 from .knobs import Knob
+
+MAX_REMARKS = 8
 
 Stage = Literal["ir", "cuda", "passes"]
 
@@ -32,5 +36,7 @@ class Reply(Record):
 
     plans: tuple[Plan, ...] = ()
     failure: Finding | None = None  # At the first signature that has no Plan.
+    obstacle: Finding | None = None  # Why running whole might get past that failure.
+    remarks: Annotated[tuple[str, ...], Field(max_length=MAX_REMARKS)] = ()  # On a solution's weights.
     knobs: tuple[Knob, ...] = ()
     listings: tuple[str, ...] = ()

@@ -54,7 +54,7 @@ def distinct(values: Iterable[Any]) -> tuple[Any, ...]:
 
 def read_knobs(source: str) -> tuple[Knob, ...]:
     """The knobs whose values the text alone gives. `Build.knobs` also has those that are computed."""
-    tree = _parsed(source)
+    tree = syntax_tree(source)
     knobs: dict[str, Knob] = {}
     for site in _sites(tree):
         if values := _values(site, tree):
@@ -64,12 +64,12 @@ def read_knobs(source: str) -> tuple[Knob, ...]:
 
 def knob_names(source: str) -> set[str]:
     """The knobs that `with_knobs` can set."""
-    return {site.name for site in _sites(_parsed(source))}
+    return {site.name for site in _sites(syntax_tree(source))}
 
 
 def with_knobs(source: str, values: Mapping[str, Any]) -> str:
     """The same source with these defaults. Every line keeps its number."""
-    tree = _parsed(source)
+    tree = syntax_tree(source)
     sites = [site for site in _sites(tree) if site.name in values]
     if unknown := set(values) - {site.name for site in sites}:
         raise UsageError(f"the candidate has no knob named {', '.join(sorted(unknown))}")
@@ -106,7 +106,7 @@ def _rewritten(site: _Site, value: Any, tree: ast.Module, source: str) -> str:
     return f"[{value!r}, *({ast.get_source_segment(source, site.node)})]"
 
 
-def _parsed(source: str) -> ast.Module:
+def syntax_tree(source: str) -> ast.Module:
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(source)

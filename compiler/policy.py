@@ -5,12 +5,12 @@ import time
 from collections.abc import Iterator, Sequence
 
 from ..plan.finding import Finding
-from ..plan.plan import Module, Plan, places
+from ..plan.plan import Module, Plan, places, written
 from ..plan.signature import Signature, TensorSpec
-from ..plan.steps import Call, Copy, Fill, Launch, Library, Step
+from ..plan.steps import Call, Launch, Library
 from ..plan.target import TARGETS
 from ..plan.view import View, contiguous_strides
-from .allowance import can_replay, is_allowed, stem
+from .allowance import can_replay, forbidding, is_allowed
 from .assemble import TOOL_SECONDS, assemble
 from .entries import entries_of
 from .limits import argument_faults, launch_faults
@@ -63,17 +63,7 @@ def _allowances(plan: Plan, languages: Sequence[str], library_ops: Sequence[str]
         elif isinstance(step, Library) and not can_replay(step.op):
             yield _policy(f"{step.op[:200]} cannot be part of a Plan under any contract", step.line)
         elif isinstance(step, Library) and not is_allowed(step.op, library_ops):
-            allowed = f"only {', '.join(library_ops)}" if library_ops else "no library calls"
-            what = "a change of element type" if stem(step.op) in ("_to_copy", "copy") else "that"
-            advice = f"Do {what} in a kernel; allocations, views, fills and copies are always allowed."
-            yield _policy(f"calls {step.op}, and the contract allows {allowed}. {advice}", step.line)
-
-
-def _written(step: Step) -> list[View]:
-    """What the Plan itself shows to be written. The analyzers watch what kernels write."""
-    if isinstance(step, Fill | Copy):
-        return [step.target]
-    return [result for result in step.results if result] if isinstance(step, Library) else []
+            yield _policy(forbidding(step.op, library_ops), step.line)
 
 
 def _phases(plan: Plan, signature: Signature) -> Iterator[Finding]:
@@ -86,7 +76,7 @@ def _phases(plan: Plan, signature: Signature) -> Iterator[Finding]:
                 yield _policy(f"prepare() is untimed and may not touch {buffer.name or 'scratch'}", step.line)
     for steps, read_only in ((plan.prepare, ("constant",)), (plan.steps, ("constant", "prepared"))):
         for step in steps:
-            for buffer in (plan.buffers[view.buffer] for view in _written(step)):
+            for buffer in (plan.buffers[view.buffer] for view in written(step)):
                 if buffer.role in read_only:
                     yield _policy(
                         f"a {buffer.role} tensor is read-only; write to a .clone() of it", step.line

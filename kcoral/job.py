@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Protocol, Self
 
 from pydantic import Field, model_validator
 
+from ..compiler.solutions.solution import Solution
 from ..contracts import Contract
 from ..plan.finding import Finding
 from ..plan.measurement import Measurement, Timing
@@ -31,6 +32,8 @@ class Job(Record):
     plans: tuple[Plan, ...]  # One a row, in the contract's order.
     extra_plans: Annotated[tuple[Plan, ...], Field(max_length=MAX_EXTRA_PLANS)] = ()  # Checked, not timed.
     baseline_plans: tuple[Plan, ...] = ()  # One a row, if the baseline is a kernel.
+    # A solution that cannot be traced. The Plans then only place its inputs and outputs.
+    whole: Solution | None = Field(default=None, exclude_if=lambda solution: solution is None)
     source: str = ""  # The candidate's text, for quoting its lines.
     seed: Annotated[int, Field(ge=0)] = Field(default_factory=lambda: secrets.randbits(63), repr=False)
     deadline_s: Seconds = 600  # On the device. Waiting is not the candidate's fault, so it is not counted.
@@ -46,6 +49,8 @@ class Job(Record):
             raise ValueError("a baseline has one Plan for each row of its contract, in order")
         if self.kind == "duel" and not self.baseline_plans:
             raise ValueError("a duel needs the rival's Plans, as `baseline_plans`")
+        if self.whole and self.kind not in ("bench", "check"):
+            raise ValueError("a solution that runs whole can only be checked or benched")
         every = (*self.plans, *self.extra_plans, *self.baseline_plans)
         if any(plan.target != self.contract.target for plan in every):
             raise ValueError(f"every Plan must be built for the contract's target, {self.contract.target}")
@@ -104,7 +109,7 @@ class Bench(Protocol):
 
 def distinct(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     """The first finding of each kind at each line: rows mostly repeat one another."""
-    first: dict[tuple[str, str, int | None], Finding] = {}
+    first: dict[tuple[object, ...], Finding] = {}
     for finding in findings:
-        first.setdefault((finding.kind, finding.severity, finding.line), finding)
+        first.setdefault((finding.kind, finding.severity, finding.file, finding.line), finding)
     return tuple(first.values())

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterable, Sequence
 
 from ..compiler.policy import check_plan
+from ..compiler.solutions.needs import whole_faults
 from ..contracts import Contract, Oracle
 from ..contracts.contract import LANGUAGES
 from ..contracts.oracle import reference_workers
@@ -44,6 +45,8 @@ class Oracles:
 def admit(job: Job) -> None:
     """A job may come from anywhere, so its Plans are held to the contract again."""
     contract = job.contract
+    if job.whole:
+        stop_at_error(whole_faults(job.whole, contract.languages, contract.library_ops))
     for plan in (*job.plans, *job.extra_plans):
         signature = contract.signature(plan.axes)
         stop_at_error(

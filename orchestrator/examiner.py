@@ -7,13 +7,20 @@ from typing import NamedTuple, Protocol, get_args
 from .. import analysis
 from ..compiler.builder import Build, Builder
 from ..compiler.inspection import What
+from ..compiler.solutions.forms import form_of, solution_in
+from ..compiler.solutions.signatures import has_module, solution_signature
+from ..compiler.solutions.solution import Solution
 from ..contracts import Contract, Oracle
 from ..kcoral import quiet
+from ..kcoral.device import Watch
+from ..kcoral.timing.arena import places_only
+from ..kcoral.whole.rehearsal import rehearse
 from ..plan.finding import Coverage, Finding, verdict_of
 from ..plan.plan import Language, Plan
-from ..plan.signature import Axes, describe
+from ..plan.signature import Axes, Signature, describe
 from ..sandbox import Workers
 from ..zoo.entries import banned_files
+from .stock import passes_stock_check
 
 _SPOT_CHECK_BYTES = 8 << 20
 
@@ -38,6 +45,10 @@ class Examining(Protocol):
     def sample(self, plan: Plan, source: str, filename: str, seed: int) -> Examination: ...
 
     def spot_check(self, plan: Plan, source: str, filename: str, seed: int) -> Examination: ...
+
+    def rehearse(self, solution: Solution, plans: Sequence[Plan], seed: int) -> list[Finding]: ...
+
+    def passes_kernelbench(self, source: str) -> bool | None: ...
 
     def inspect(self, source: str, axes: Axes, what: What, after: str | None) -> str: ...
 
@@ -71,21 +82,27 @@ class Examiner:
             return self._oracle.self_test(seed)
 
     def build(self, source: str, shapes: Sequence[Axes], iket: bool) -> Build:
-        contract = self._contract
+        return self._build(source, shapes, self._contract.languages, self._contract.library_ops, iket)
+
+    def _build(
+        self, source: str, shapes: Sequence[Axes], languages: Sequence[str], ops: Sequence[str], iket: bool
+    ) -> Build:
         with quiet.working():
-            build = self._builder.build(
-                source,
-                [contract.signature(axes) for axes in shapes],
-                languages=contract.languages,
-                library_ops=contract.library_ops,
-                iket=iket,
-            )
+            signatures = self._signatures(source, shapes)
+            build = self._builder.build(source, signatures, languages=languages, library_ops=ops, iket=iket)
+            if build.whole:
+                return build.model_copy(update={"plans": tuple(map(places_only, signatures))})
             # Asked even when the build failed, so that a broken reference is always blamed first.
             self._oracle.outputs(shapes[0])
             wrong = next(filter(None, map(self._wrong_outputs, build.plans)), None)
         return (
             build.model_copy(update={"plans": (), "findings": (*build.findings, wrong)}) if wrong else build
         )
+
+    def _signatures(self, source: str, shapes: Sequence[Axes]) -> list[Signature]:
+        if form_of(source, has_module(self._contract)) == "candidate":
+            return [self._contract.signature(axes) for axes in shapes]
+        return [solution_signature(self._oracle, axes) for axes in shapes]
 
     def build_baseline(self, source: str) -> Build:
         """The contract's own code, so no language or library call is refused."""
@@ -117,7 +134,8 @@ class Examiner:
                 findings += report.findings
                 coverage, summary = report.coverage, report.summary
                 if report.coverage != "none" and verdict_of(report.findings) != "error":
-                    findings += trial.judge(report.outputs, report.inputs_after, only=report.known)
+                    wrong = trial.judge(report.outputs, report.inputs_after, only=report.known)
+                    findings += report.located(wrong, source)
                 if report.coverage == "none" or verdict_of(findings) == "error":
                     break
         return Examination(tuple(findings), coverage, summary)
@@ -135,12 +153,27 @@ class Examiner:
             return self.sample(plan, source, filename, seed)
         return self.probe(plan, source, filename, seed, trials=1)
 
+    def rehearse(self, solution: Solution, plans: Sequence[Plan], seed: int) -> list[Finding]:
+        """A solution that runs whole, where there is no device."""
+        with quiet.working():
+            return rehearse(solution, plans, self._oracle, seed, Watch())
+
+    def passes_kernelbench(self, source: str) -> bool | None:
+        if not has_module(self._contract):
+            return None
+        build = self._build(source, [self._contract.rows[0].axes], get_args(Language), ["*"], iket=False)
+        if not build.plans:  # What only a rule of Shoal's refuses might still have run there.
+            return None if any(finding.kind == "policy" for finding in build.findings) else False
+        with quiet.working():
+            whole = solution_in(source, has_module=True) if build.whole else None
+            return passes_stock_check(build.plans[0], whole, self._oracle)
+
     def inspect(self, source: str, axes: Axes, what: What, after: str | None) -> str:
         contract = self._contract
         with quiet.working():
             return self._builder.inspect(
                 source,
-                contract.signature(axes),
+                self._signatures(source, [axes])[0],
                 what,
                 after=after,
                 languages=contract.languages,

@@ -2,12 +2,17 @@
 
 import secrets
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
 from ..compiler.inspection import What
+from ..compiler.refusal import Refusal
+from ..compiler.solutions.forms import solution_in
+from ..compiler.solutions.needs import whole_faults
+from ..compiler.solutions.signatures import has_module
+from ..compiler.solutions.solution import Solution
 from ..contracts import Contract
 from ..kcoral.connect import connect, default_device
 from ..kcoral.job import Bench, Job, Result, Tool, distinct
@@ -29,6 +34,7 @@ _NOT_ANALYZED = Finding(
     severity="advisory",
     message="the analyzers read PTX, so code for the cpu target is compared but not checked for races",
 )
+_NO_PROFILE = Finding(kind="unsupported", severity="incomplete", message="only a Plan can be profiled")
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,16 @@ class Built:
     probes: tuple[Plan, ...] = ()
     rows: tuple[Plan, ...] = ()
     others: tuple[Plan, ...] = ()  # Shapes of the domain, and those that the device asked for.
+    solution: Solution | None = None  # If the source is in another benchmark's form.
+    whole: bool = False  # That solution cannot be traced. The Plans only place its inputs and outputs.
+
+    @property
+    def listing(self) -> str:
+        """The text whose lines the Plans name."""
+        return self.solution.listing if self.solution else self.source
+
+    def located(self, finding: Finding) -> Finding:
+        return self.solution.located(finding) if self.solution else finding.located_in(self.source)
 
 
 class Judging(Protocol):
@@ -100,28 +116,48 @@ class Gate:
         fixed = [*contract.probes, *(row.axes for row in contract.rows)]
         others = [axes for axes in (*contract.domain_shapes(seed), *self._device_shapes) if axes not in fixed]
         build = self._examiner.build(source, [*fixed, *others], iket)
-        plans = build.plans[: len(fixed)]
+        plans, solution = build.plans[: len(fixed)], self._solution_in(source)
+        findings = build.findings
+        probes, rows = plans[: len(contract.probes)], plans[len(contract.probes) :]
+        if solution and build.whole:
+            findings += tuple(whole_faults(solution, contract.languages, contract.library_ops))
+        code = [source] if build.whole else [plan.digest for plan in plans]
         evaluation = Evaluation(
             stage="build",
-            findings=build.findings,
-            plan_hash=digest_of([plan.digest for plan in plans]) if plans else None,
-            techniques=techniques_of(plans[len(contract.probes) :]) if plans else (),
+            plan_hash=digest_of(code) if plans else None,
+            techniques=("unanalyzed",) if build.whole else techniques_of(rows) if plans else (),
             knobs={knob.name: knob.model_dump(mode="json")["values"] for knob in build.knobs},
             sandbox=build.sandbox,
             seed=seed,
             contract_hash=self._contract_hash,
+            unanalyzed=build.whole,
         )
-        probes, rows = plans[: len(contract.probes)], plans[len(contract.probes) :]
-        return Built(source, evaluation, filename, build.ruled_out, probes, rows, build.plans[len(fixed) :])
+        if solution and solution.form == "bundle":
+            filename = CANDIDATE_FILE  # Which `located` turns into the names of the bundle's own files.
+        extra = build.plans[len(fixed) :]
+        built = Built(
+            source, evaluation, filename, build.ruled_out, probes, rows, extra, solution, build.whole
+        )
+        return replace(
+            built, evaluation=evaluation.model_copy(update={"findings": tuple(map(built.located, findings))})
+        )
+
+    def _solution_in(self, source: str) -> Solution | None:
+        with suppress(Refusal):  # The build has said what is wrong with it.
+            return solution_in(source, has_module(self.contract))
 
     def check(self, built: Built, client: str = "") -> Evaluation:
         """The analyzers on the probes and the domain, and on each row that is small or unlike the probes."""
+        if built.whole:
+            return self._whole(built, client, "check")
         evaluation = self._analyze(built, every_row=False)
         if self._is_gpu or not self._may_run(evaluation):
             return evaluation
         return self._on_device(built, evaluation, client, kind="check")
 
     def bench(self, built: Built, client: str = "") -> Evaluation:
+        if built.whole:
+            return self._whole(built, client, "bench")
         # The same code can branch on its arguments, so here no row rests on a probe's word.
         evaluation = self._analyze(built, every_row=True)
         return self._on_device(built, evaluation, client) if self._may_run(evaluation) else evaluation
@@ -134,6 +170,8 @@ class Gate:
 
     def duel(self, challenger: Built, champion: Built, client: str = "") -> Result:
         """Times the two in pairs, which cancels the drift that lies between two separate jobs."""
+        if challenger.whole or champion.whole:
+            return Result()  # A rival is replayed from its Plans.
         return self._run(challenger, self._draw(), client=client, kind="duel", baseline_plans=champion.rows)
 
     def inspect(self, source: str, what: What, after: str | None = None, row: int = 0) -> str:
@@ -141,10 +179,30 @@ class Gate:
 
     def profile(self, built: Built, row: int = 0, tool: Tool = "auto", client: str = "") -> Result:
         self._row(row)
+        if built.whole:
+            return Result(findings=(*built.evaluation.findings, _NO_PROFILE))
         evaluation = self._analyze(built, every_row=True)
         if not self._may_run(evaluation):
             return Result(findings=evaluation.findings)
         return self._run(built, evaluation.seed or 0, client=client, kind="profile", row=row, tool=tool)
+
+    def passes_kernelbench(self, source: str, client: str = "") -> bool | None:
+        """Whether KernelBench's own check would pass it at the first row. None if there is no telling."""
+        return self._examiner.passes_kernelbench(source)
+
+    def _whole(self, built: Built, client: str, kind: str) -> Evaluation:
+        """Code that is `incomplete` from the start is still compared, since it may be plainly wrong."""
+        evaluation = built.evaluation
+        if built.solution is None or evaluation.verdict == "error":
+            return evaluation
+        evaluation = evaluation.model_copy(update={"analyzed": ("none",) * len(built.rows)})
+        if self._bench is not None or kind == "bench":
+            may_time = evaluation.verdict != "incomplete" or self.contract.allow_incomplete
+            return self._on_device(built, evaluation, client, kind if may_time else "check")
+        plans = [*built.probes, *filter(_is_small, (*built.rows, *built.others))]
+        findings = self._examiner.rehearse(built.solution, plans, evaluation.seed or 0)
+        ran = evaluation.model_copy(update={"stage": "device"})
+        return _with_findings(ran, (*evaluation.findings, *findings), built)
 
     def _row(self, row: int) -> Axes:
         if not 0 <= row < len(self.contract.rows):
@@ -172,12 +230,12 @@ class Gate:
                 break
         findings += [] if self._is_gpu else [_NOT_ANALYZED]
         changes = {"stage": "analysis", "covered": tuple(covered), "analyzed": tuple(analyzed)}
-        return _with_findings(evaluation.model_copy(update=changes), findings, built.source)
+        return _with_findings(evaluation.model_copy(update=changes), findings, built)
 
     def _examinations(self, built: Built, every_row: bool) -> Iterator[tuple[Plan, Examination]]:
         if not self._is_gpu:
             return
-        context = built.source, built.filename, built.evaluation.seed or 0
+        context = built.listing, built.filename, built.evaluation.seed or 0
         for plan in built.probes:
             yield plan, self._examiner.probe(plan, *context)
         seen = {_code_and_steps(plan) for plan in built.probes}
@@ -185,7 +243,7 @@ class Gate:
             if every_row or _code_and_steps(plan) not in seen:
                 seen.add(_code_and_steps(plan))
                 yield plan, self._examiner.sample(plan, *context)
-            elif sum(view.nbytes for view in plan.inputs.values()) <= _SMALL_ROW_BYTES:
+            elif _is_small(plan):
                 # A probe speaks for this row, so it can only add a fault, as when code branches on a size.
                 examination = self._examiner.sample(plan, *context)
                 if examination.coverage != "none" or verdict_of(examination.findings) == "error":
@@ -200,7 +258,7 @@ class Gate:
         result = self._run(built, evaluation.seed or 0, client=client, kind=kind)
         learned = {name: getattr(result, name) for name in ("measurement", "profile", "device_s")}
         timed = evaluation.model_copy(update={"stage": "device", **learned})
-        return _with_findings(timed, (*evaluation.findings, *result.findings), built.source)
+        return _with_findings(timed, (*evaluation.findings, *result.findings), built)
 
     def _run(self, built: Built, seed: int, **options: Any) -> Result:
         if self._bench is None:
@@ -208,12 +266,17 @@ class Gate:
         job = Job(
             contract=self.contract,
             plans=built.rows,
-            extra_plans=built.others if self._is_gpu else (*built.probes, *built.others),
-            source=built.source,
+            extra_plans=built.others if self._is_gpu and not built.whole else (*built.probes, *built.others),
+            whole=built.solution if built.whole else None,
+            source=built.listing,
             seed=seed,
             **{"baseline_plans": self._baseline_plans, **options},
         )
         return self._bench.run(job)
+
+
+def _is_small(plan: Plan) -> bool:
+    return sum(view.nbytes for view in plan.inputs.values()) <= _SMALL_ROW_BYTES
 
 
 def _code_and_steps(plan: Plan) -> str:
@@ -234,8 +297,8 @@ def _at(axes: Axes, findings: Iterable[Finding]) -> Iterator[Finding]:
         yield finding if named else finding.model_copy(update={"message": f"{finding.message}\nAt {shape}."})
 
 
-def _with_findings(evaluation: Evaluation, findings: Iterable[Finding], source: str) -> Evaluation:
-    located = tuple(finding.located_in(source) for finding in gravest_first(distinct(findings)))
+def _with_findings(evaluation: Evaluation, findings: Iterable[Finding], built: Built) -> Evaluation:
+    located = tuple(gravest_first(distinct(map(built.located, findings))))
     return evaluation.model_copy(update={"findings": located})
 
 

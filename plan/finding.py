@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Literal, get_args
 
+from pydantic import Field
+
 from .record import Record
 
 Severity = Literal["advisory", "incomplete", "error"]
@@ -19,18 +21,21 @@ class Finding(Record):
     message: str
     line: int | None = None
     source: str | None = None
+    file: str | None = Field(default=None, exclude_if=lambda file: file is None)  # If a solution has several.
 
     def located_in(self, candidate: str) -> "Finding":
         """The same finding, with the text of its line."""
         lines = candidate.split("\n")
-        if self.line is None or not 1 <= self.line <= len(lines):
+        if self.line is None or self.file is not None or not 1 <= self.line <= len(lines):
             return self
         return self.model_copy(update={"source": lines[self.line - 1].strip()})
 
     def __str__(self) -> str:
         text = f"{self.kind}{'' if self.severity == 'error' else f' ({self.severity})'}: {self.message}"
         if self.line is not None and f":{self.line}" not in self.message:
-            text += f"\n  at line {self.line}  {self.source or ''}".rstrip()
+            text += (
+                f"\n  at {f'{self.file}:' if self.file else 'line '}{self.line}  {self.source or ''}".rstrip()
+            )
         return text
 
 

@@ -113,3 +113,10 @@ def places(step: Step) -> Iterator[View | Pointer]:
         case Library():
             yield from step.operands
             yield from (result for result in step.results if result is not None)
+
+
+def written(step: Step) -> list[View]:
+    """What the Plan itself shows to be written. The analyzers watch what kernels write."""
+    if isinstance(step, Fill | Copy):
+        return [step.target]
+    return [result for result in step.results if result] if isinstance(step, Library) else []

@@ -14,13 +14,14 @@ _PATH = re.compile(rf"(?:/[^\s/\"':]+)+/{re.escape(CANDIDATE_FILE)}")
 _PLACE = re.compile(rf"{re.escape(CANDIDATE_FILE)}:(\d+)")
 
 
-def finding_for(error: BaseException) -> Finding:
+def finding_for(error: BaseException, *, traced: bool = True) -> Finding:
     refusal = next((cause for cause in _causes(error) if isinstance(cause, Refusal)), None)
     if refusal is not None:
         return refusal.finding.model_copy(update={"line": refusal.line or _line(refusal) or _line(error)})
-    message = _PATH.sub(CANDIDATE_FILE, _message(error))
+    message = _PATH.sub(CANDIDATE_FILE, _message(error, traced))
     named = _PLACE.search(message)
-    kind = "limit" if isinstance(error, MemoryError) else "build"
+    is_build = traced or _builds_an_extension(error) or isinstance(error, SyntaxError | ImportError)
+    kind = "limit" if isinstance(error, MemoryError) else "build" if is_build else "crash"
     return Finding(kind=kind, message=shortened(message), line=int(named[1]) if named else _line(error))
 
 
@@ -32,13 +33,21 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-def _message(error: BaseException) -> str:
+def _builds_an_extension(error: BaseException) -> bool:
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__))
-    if any(file.endswith("cpp_extension.py") for file in files):
-        return "a C++ extension cannot be traced; launch its device code through shoal.compiler.cuda"
+    return any(file.endswith(("cpp_extension.py", "cpp/extension.py")) for file in files)
+
+
+def _message(error: BaseException, traced: bool) -> str:
+    if _builds_an_extension(error):
+        if traced:
+            return "a C++ extension cannot be traced; launch its device code through shoal.compiler.cuda"
+        complaints = re.findall(r"[^/\n]+[:(]\d+[^/\n]*\berror\b.*", str(error))
+        return "\n".join(["the extension does not build:", *(complaints[:5] or [str(error)])])
     match error:
         case SystemExit():
-            return f"the candidate exits (status {error.code}) before its Plan is complete"
+            goal = "its Plan is complete" if traced else "it returns"
+            return f"the candidate exits (status {error.code}) before {goal}"
         case MemoryError():
             return "the build ran out of memory"
         case SyntaxError():

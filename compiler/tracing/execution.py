@@ -1,7 +1,6 @@
 """Loads a candidate, calls its `prepare` and its `run`, and returns the Plan."""
 
 import inspect
-import sys
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,17 +12,22 @@ from ...plan.plan import Plan
 from ...plan.signature import ScalarSpec, TensorSpec
 from ...plan.view import View, contiguous_strides
 from ..refusal import Refusal
+from ..solutions.calling import loaded
+from ..solutions.importing import executed
+from ..solutions.solution import Solution
 from .recorder import Recorder
 from .trace import Trace, bytes_of
 
 
-def trace_candidate(path: Path, trace: Trace) -> Plan:
+def trace_candidate(path: Path, trace: Trace, solution: Solution | None = None) -> Plan:
     """The file runs afresh for each shape, so no Plan depends on which shapes came before it."""
     # Under inference mode composite operators reach the recorder whole.
     with trace.activated(), torch.inference_mode(), FakeTensorMode(), Recorder(trace):
         values = {spec.name: _input(spec, trace) for spec in trace.signature.inputs}
         inputs = {name: trace.view(value) for name, value in values.items() if isinstance(value, FakeTensor)}
-        module = _load(path, trace.source)
+        if solution is not None:
+            return trace.plan(inputs, _outputs(_solved(solution, path.parent, values, trace), trace))
+        module = executed(trace.source, path)
         run = _run_function(module, values)
         values |= _prepared(module, values, trace)
         return trace.plan(inputs, _outputs(run(*values.values()), trace))
@@ -41,11 +45,19 @@ def _input(spec: TensorSpec | ScalarSpec, trace: Trace) -> Any:
     return tensor
 
 
-def _load(path: Path, source: str) -> ModuleType:
-    module = sys.modules[path.stem] = ModuleType(path.stem)
-    module.__file__ = str(path)
-    exec(compile(source, path, "exec", dont_inherit=True), module.__dict__)
-    return module
+def _solved(solution: Solution, folder: Path, values: dict[str, Any], trace: Trace) -> list[Any]:
+    trace.source = solution.listing
+    callee = loaded(solution, folder)
+    trace.preparing = True
+    callee.prepare(trace.signature, values, lambda t: t if isinstance(t, FakeTensor) else trace.constant(t))
+    trace.preparing, trace.remarks = False, callee.remarks
+    for tensor in callee.state:
+        trace.allocation(tensor).is_state = True
+    destinations = [
+        torch.empty(spec.shape, dtype=getattr(torch, spec.dtype), device=trace.device)
+        for spec in (trace.signature.outputs if solution.takes_destinations else ())
+    ]
+    return callee.call(values, destinations)
 
 
 def _run_function(module: ModuleType, values: dict[str, Any]) -> Any:

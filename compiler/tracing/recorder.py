@@ -1,19 +1,23 @@
 """Turns each ATen call of the candidate into a step, a constant, a refusal, or nothing at all."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch._ops import OpOverload
 from torch._subclasses import FakeTensor
-from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
+from torch._subclasses.fake_tensor import (
+    DataDependentOutputException,
+    DynamicOutputShapeException,
+    UnsupportedOperatorException,
+)
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from ...plan.steps import Copy, Fill, Library, TorchName
 from ..allowance import is_named, stem
 from ..refusal import Refusal
-from .trace import Trace, bytes_of
+from .trace import Trace, bytes_of, current
 
 # fmt: off
 _ALLOCATIONS = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
@@ -25,15 +29,34 @@ _METADATA = {"_unsafe_view", "is_same_size", "sym_size", "sym_stride", "sym_nume
 _KEPT_WHOLE = {"scaled_dot_product_attention", "batch_norm", "instance_norm", "rms_norm", "lstm", "gru",
                "rnn_tanh", "rnn_relu", "lstm_cell", "gru_cell", "grid_sampler", "ctc_loss", "cdist"}
 # fmt: on
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 def data_refusal(how: str) -> Refusal:
-    return Refusal(
+    message = (
         f"host code looks at data ({how}). run() is traced once a shape, on tensors that hold no values, "
-        "so it may depend only on shapes, scalars and `host` inputs. Make the decision inside a kernel.",
-        kind="policy",
+        "so it may depend only on shapes, scalars and `host` inputs. Make the decision inside a kernel."
     )
+    return current().obstructed(message, f"its host code looks at data ({how})")
+
+
+def decomposes(op: OpOverload, library_ops: Sequence[str]) -> bool:
+    """A composite is opened up, unless the contract allows it under its own name."""
+    is_composite = torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), COMPOSITE)
+    if not is_composite or stem(str(op)) in _KEPT_WHOLE:
+        return False
+    return op.is_view or not is_named(str(op), library_ops)
+
+
+def moves_bytes_only(op: OpOverload, args: Any, kwargs: Any) -> bool:
+    """An allocation, a view, a fill, a copy or the reading of one number, which every contract allows."""
+    name = stem(str(op))
+    if name in ("copy", "_to_copy"):
+        return args[0].dtype == (
+            getattr(args[1], "dtype", None) if name == "copy" else kwargs.get("dtype") or args[0].dtype
+        )
+    is_free = name in (*_ALLOCATIONS, *_FILLED, *_METADATA, "clone", "_local_scalar_dense")
+    return is_free or op.is_view or torch.Tag.inplace_view in op.tags
 
 
 def _any_fake(tensors: list[torch.Tensor]) -> bool:
@@ -58,6 +81,9 @@ class Recorder(TorchDispatchMode):
             return self._dispatch(func, args, kwargs or {})
         except (DataDependentOutputException, DynamicOutputShapeException):
             raise data_refusal(f"the result of {func} depends on values") from None
+        except UnsupportedOperatorException:
+            reason = f"{func} does not work on tensors that hold no values"
+            raise self._trace.obstructed(reason, kind="build") from None
 
     def _dispatch(self, op: OpOverload, args: Any, kwargs: Any) -> Any:
         name = stem(str(op))
@@ -66,9 +92,9 @@ class Recorder(TorchDispatchMode):
             return args[0]
         if name in _METADATA or op.namespace in ("profiler", "prim"):
             return op(*args, **kwargs) if _any_fake(tensors) else _on_host(op, args, kwargs)
-        if self._decomposes(op):
+        if decomposes(op, self._trace.library_ops):
             with self:
-                return op._op_dk(_COMPOSITE, *args, **kwargs)
+                return op._op_dk(COMPOSITE, *args, **kwargs)
         if op.namespace not in ("aten", "prims"):
             with self:  # The candidate's own torch.library operator, whose body does the launching.
                 return op.redispatch(torch._C.DispatchKeySet(self._backend), *args, **kwargs)
@@ -79,7 +105,8 @@ class Recorder(TorchDispatchMode):
     def _on_device(self, op: OpOverload, tensors: list[torch.Tensor], args: Any, kwargs: Any) -> Any:
         name = stem(str(op))
         if name in ("set", "resize", "resize_as"):
-            raise Refusal(f"{op} changes a tensor's storage; allocate a new tensor instead", kind="policy")
+            reason = f"{op} changes a tensor's storage"
+            raise self._trace.obstructed(f"{reason}; allocate a new tensor instead", reason)
         if name in _ALLOCATIONS or op.is_view or torch.Tag.inplace_view in op.tags:
             return self._fresh(op, args, kwargs)
         if (
@@ -93,13 +120,6 @@ class Recorder(TorchDispatchMode):
         if name in ("clone", "copy", "_to_copy") and (copied := self._copy(op, args, kwargs)) is not None:
             return copied
         return self._library(op, args, kwargs)
-
-    def _decomposes(self, op: OpOverload) -> bool:
-        """A composite is opened up, unless the contract allows it under its own name."""
-        is_composite = torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE)
-        if not is_composite or stem(str(op)) in _KEPT_WHOLE:
-            return False
-        return op.is_view or not is_named(str(op), self._trace.library_ops)
 
     def _reaches_device(self, name: str, tensors: list[torch.Tensor], kwargs: Any) -> bool:
         if self._leaves_device(kwargs) and (name in _ALLOCATIONS or name in _FILLED):
@@ -233,4 +253,5 @@ class Recorder(TorchDispatchMode):
                 return TorchName(torch=str(value).removeprefix("torch."))
             case bool() | int() | float() | str() | None:
                 return value
-        raise Refusal(f"a library call in a Plan cannot take a {type(value).__name__}", kind="policy")
+        reason = f"a library call in a Plan cannot take a {type(value).__name__}"
+        raise self._trace.obstructed(reason)

@@ -13,15 +13,16 @@ from torch._subclasses import FakeTensor
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ...plan.dtypes import NUMPY, itemsize
-from ...plan.finding import CANDIDATE_FILE
-from ...plan.plan import MAX_BUFFERS, MAX_STEPS, Module, Plan, places
+from ...plan.finding import CANDIDATE_FILE, Finding
+from ...plan.plan import MAX_BUFFERS, MAX_STEPS, Module, Plan, places, written
 from ...plan.signature import Signature
-from ...plan.steps import Pointer, Step, TensorMap
+from ...plan.steps import Copy, Launch, Pointer, Step, TensorMap
 from ...plan.target import TARGETS
 from ...plan.view import MAX_BUFFER_BYTES, Buffer, View
 from ..exchange import Request, Stage
 from ..knobs import Knob
 from ..refusal import Refusal
+from ..solutions.needs import UNTRACEABLE
 
 MAX_CONSTANT_BYTES = 16 << 20
 
@@ -39,6 +40,7 @@ class Allocation:
     name: str
     known: torch.Tensor | None = None  # Its bytes, where the launch code may read them.
     used: bool = False
+    is_state: bool = False  # A module's own tensor. It stays a constant until a step may write it.
 
 
 class Trace:
@@ -51,6 +53,8 @@ class Trace:
         self.target = TARGETS[signature.target]
         self.device = torch.device("cuda:0" if self.target.is_gpu else "cpu")
         self.preparing = False
+        self.obstacle: Finding | None = None
+        self.remarks: tuple[str, ...] = ()
         self.knobs: dict[str, Knob] = {}
         self.listings: list[str] = []
         self.tensor_maps: dict[int, TensorMap] = {}  # By the host address that they were encoded at.
@@ -67,6 +71,13 @@ class Trace:
             yield
         finally:
             _current.reset(token)
+
+    def obstructed(self, message: str, reason: str = "", kind: str = "policy") -> Refusal:
+        """For code that can be no Plan, and yet may be right. It is noted even if the code catches it."""
+        self.obstacle = self.obstacle or Finding(
+            kind=UNTRACEABLE, message=reason or message, line=candidate_line()
+        )
+        return Refusal(message, kind=kind)
 
     def gpu_target(self, language: str) -> str:
         if not self.target.is_gpu:
@@ -88,7 +99,7 @@ class Trace:
         if storage._cdata not in self._numbers:
             if len(self._allocations) == MAX_BUFFERS or storage.nbytes() > MAX_BUFFER_BYTES:
                 limits = f"{MAX_BUFFERS} buffers of {MAX_BUFFER_BYTES >> 30} GiB"
-                raise Refusal(f"a Plan holds at most {limits}", kind="limit")
+                raise self.obstructed(f"a Plan holds at most {limits}", kind="limit")
             self._numbers[storage._cdata] = len(self._allocations)
             role = "prepared" if self.preparing else "scratch"
             line = candidate_line()
@@ -98,7 +109,9 @@ class Trace:
     def constant(self, values: torch.Tensor) -> torch.Tensor:
         """A tensor on the device that holds these host values before the clock starts."""
         if values.nbytes > MAX_CONSTANT_BYTES:
-            raise Refusal(f"a constant table holds at most {MAX_CONSTANT_BYTES >> 20} MiB", kind="limit")
+            raise self.obstructed(
+                f"a constant table holds at most {MAX_CONSTANT_BYTES >> 20} MiB", kind="limit"
+            )
         tensor = torch.empty(values.shape, dtype=values.dtype, device=self.device)
         allocation = self.allocation(tensor)
         allocation.role, allocation.known = "constant", bytes_of(values)
@@ -122,7 +135,8 @@ class Trace:
             tensor = self.constant(tensor)
         dtype: Any = str(tensor.dtype).removeprefix("torch.")
         if dtype not in NUMPY:
-            raise Refusal(f"a Plan has no tensors of {dtype}; use a view of them as integers")
+            reason = f"a Plan has no tensors of {dtype}"
+            raise self.obstructed(f"{reason}; use a view of them as integers", reason, kind="build")
         layout: Any = {"shape": tensor.shape, "strides": tensor.stride(), "offset": tensor.storage_offset()}
         return View(buffer=self._number(tensor), dtype=dtype, **layout)
 
@@ -150,10 +164,19 @@ class Trace:
     def record(self, step: Step) -> None:
         steps = self._prepare if self.preparing else self._steps
         if len(steps) == MAX_STEPS:
-            raise Refusal(f"a Plan holds at most {MAX_STEPS} steps", kind="limit")
+            raise self.obstructed(f"a Plan holds at most {MAX_STEPS} steps", kind="limit")
         for place in places(step):
             self._allocations[place.buffer].used = True
+        for place in places(step) if isinstance(step, Launch) else written(step):
+            self._thaw(self._allocations[place.buffer], place.buffer)
         steps.append(step.model_copy(update={"line": candidate_line()}))
+
+    def _thaw(self, allocation: Allocation, number: int) -> None:
+        """State becomes scratch, which each replay first sets to what the constructor left."""
+        if allocation.is_state and (initial := allocation.known) is not None:
+            allocation.role, allocation.known = "scratch", None
+            source = self.view(self.constant(initial))
+            self._steps.insert(0, Copy(source=source, target=source.model_copy(update={"buffer": number})))
 
     def plan(self, inputs: dict[str, View], outputs: tuple[View, ...]) -> Plan:
         for index, output in enumerate(outputs):

@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ...plan.finding import CANDIDATE_FILE
-from ..exchange import Reply, Request
+from ..exchange import MAX_REMARKS, Reply, Request
 from ..knobs import Knob
 from ..languages import cuda, ptx, tirx, triton  # noqa: F401
 from ..refusal import Refusal
+from ..solutions.forms import solution_in
+from ..solutions.needs import may_run_whole
 from . import choices, device  # noqa: F401
 from .blame import finding_for
 from .execution import trace_candidate
@@ -24,9 +26,7 @@ def warm_up() -> None:
 
 def serve(message: bytes) -> bytes:
     request = Request.model_validate_json(message)
-    # TVM's and Triton's parsers read a kernel's source from its file.
     path = Path(CANDIDATE_FILE).absolute()
-    path.write_text(request.source, encoding="utf-8")
     triton.cache_in(path.with_name("triton"))
     return reply_to(request, path).model_dump_json().encode()
 
@@ -47,17 +47,26 @@ def _alarm(seconds: float) -> Iterator[None]:
 
 
 def reply_to(request: Request, path: Path) -> Reply:
-    plans, listings, failure = [], [], None
+    plans, listings, remarks, failure, obstacle = [], [], (), None, None
     knobs: dict[str, Knob] = {}
+    solution = solution_in(request.source, request.signatures[0].module is not None)
     for signature in request.signatures:
         trace = Trace(request, signature)
         try:
             with _alarm(request.seconds_per_shape):
-                plans.append(trace_candidate(path, trace))
+                plans.append(trace_candidate(path, trace, solution))
         except BaseException as error:  # SystemExit and KeyboardInterrupt are the candidate's too.
             failure = finding_for(error)
-        knobs = trace.knobs | knobs
+        knobs, remarks = trace.knobs | knobs, remarks or trace.remarks
         listings += trace.listings
-        if failure:
+        obstacle = trace.obstacle if may_run_whole(solution) else None
+        if failure or obstacle:
             break
-    return Reply(plans=tuple(plans), failure=failure, knobs=tuple(knobs.values()), listings=tuple(listings))
+    return Reply(
+        plans=tuple(plans),
+        failure=failure,
+        obstacle=obstacle,
+        remarks=remarks[:MAX_REMARKS],
+        knobs=tuple(knobs.values()),
+        listings=tuple(listings),
+    )

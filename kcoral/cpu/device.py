@@ -19,8 +19,9 @@ from ..timing.orders import Ceilings, Open
 from ..timing.pairs import Reading
 from ..timing.roofline import Peaks
 from ..timing.stand import Stand
+from ..whole.rehearsal import unfit
 from .core import l2_bytes, pinned, processor_name, timing_core
-from .stand import CpuStand
+from .stand import CpuStand, WholeCpuStand
 
 # A candidate's buffers exist before the clock starts. So that a baseline does not pay for fresh pages
 # either, glibc keeps what is freed, as PyTorch's allocator does on a GPU.
@@ -29,7 +30,7 @@ KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 <<
 
 class CpuDevice(MeasuringDevice):
     kind = "cpu"
-    stand = CpuStand
+    stand, whole_stand = CpuStand, WholeCpuStand
 
     def __init__(self, *, allow_unsandboxed: bool = False) -> None:
         workers = Workers(
@@ -49,6 +50,8 @@ class CpuDevice(MeasuringDevice):
     def compiled(self, job: Job, watch: Watch) -> Iterator[Stand]:
         if job.kind == "profile" and job.tool != "auto":
             raise UsageError(f"the profiler `{job.tool}` is for GPU kernels; the cpu device times each step")
+        if job.whole and (need := unfit(job.whole, job.plans, for_gpu=False)):
+            raise Stopped(need)
         if (needed := bytes_for((*job.plans, *job.extra_plans))) > psutil.virtual_memory().total // 4:
             message = f"the Plan's buffers take {needed >> 20} MiB, over a quarter of this host's memory"
             raise Stopped(Finding(kind="limit", message=message))

@@ -8,6 +8,7 @@ import numpy as np
 from ..timing.arena import POISONS, Placed, place
 from ..timing.orders import Replay
 from ..timing.stand import Sample, Stand
+from ..whole.stand import WholeStand
 from .core import evict_l2
 
 # A call that was off its core for longer than this was interrupted, and is retaken.
@@ -22,7 +23,10 @@ class CpuStand(Stand):
     def sample(self, shifts: Mapping[str, int], checked: bool, rng: random.Random) -> Sample:
         placed, poison = place(self.plan, self.runner.arena, rng), rng.choice(POISONS)
         self._stage(placed, poison, shifts)
-        self.ask(Replay(plan=self.index, start=placed.start, offsets=placed.offsets))  # Runs `prepare`.
+        order = Replay(
+            plan=self.index, start=placed.start, offsets=placed.offsets, new_weights=self.new_weights
+        )
+        self.ask(order)  # Runs `prepare`.
         before_ns = self.runner.processor_ns()
         self._write(placed, [name for name in self.plan.inputs if name not in self.static], shifts)
         evict_l2()
@@ -49,3 +53,7 @@ class CpuStand(Stand):
         for name in names:
             values = self.inputs[name]
             placed.write({name: np.roll(values, shifts[name]) if name in shifts else values})
+
+
+class WholeCpuStand(WholeStand, CpuStand):
+    """The judge already stages and times from outside, so a whole solution is sampled as a Plan is."""

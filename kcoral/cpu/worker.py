@@ -13,7 +13,19 @@ from ...plan.dtypes import itemsize
 from ...plan.steps import Call
 from ...plan.view import View
 from ..timing.arena import mapped
-from ..timing.orders import SIGNAL, Ceilings, Load, Open, Part, Replay, Reply, Survey, framed, orders_from
+from ..timing.orders import (
+    SIGNAL,
+    Ceilings,
+    Enter,
+    Load,
+    Open,
+    Part,
+    Replay,
+    Reply,
+    Survey,
+    framed,
+    orders_from,
+)
 from ..timing.script import Bound, Memory, Script, Work, perform
 
 METHOD = "wall clock from outside, one core, cold L2"
@@ -28,15 +40,22 @@ class Worker:
         self._bound = Bound([], [])
 
     def open(self, order: Open) -> Reply:
-        os.sched_setaffinity(0, {order.core})
+        if order.core is not None:
+            os.sched_setaffinity(0, {order.core})
         # Every page is mapped now, so that no call pays for a first touch.
         self._arena = torch.from_numpy(mapped(self._arena_file, populate=True))
         return Reply(method=METHOD)
+
+    def enter(self) -> Reply:
+        assert self._script.guest is not None
+        self._script.guest.enter()
+        return Reply()
 
     def replay(self, order: Replay) -> None:
         self._bound = self._script.bind(
             order.plan,
             Memory.within(self._arena[order.start :], self._script.plans[order.plan], order.offsets),
+            order.new_weights,
         )
         perform(self._bound.prepare)
         gc.disable()
@@ -47,6 +66,8 @@ class Worker:
 
     def survey(self) -> Reply:
         """Only the steps' shares are read, so a single step need not run again."""
+        if self._script.guest:
+            return Reply(parts=self._script.guest.survey())
         steps = self._bound.steps
         parts = tuple(
             Part(name=step.name[:200], library=step.library, time_us=_time_us(step.work) if steps[1:] else 1)
@@ -90,6 +111,8 @@ def serve(descriptor: int, arena: int) -> None:
                 worker.replay(order)
             case Open():
                 channel.sendall(framed(worker.open(order)))
+            case Enter():
+                channel.sendall(framed(worker.enter()))
             case Survey():
                 channel.sendall(framed(worker.survey()))
             case Ceilings():

@@ -19,7 +19,7 @@ from ..timing.roofline import Peaks, allows_tf32
 from ..timing.stand import Stand
 from .cards import card_at
 from .nvml import CardMonitor
-from .stand import CudaStand
+from .stand import CudaStand, WholeCudaStand
 
 # Dense tensor-core rates, as multiples of float16's.
 TENSOR_RATES = {"float16": 1.0, "bfloat16": 1.0, "float8_e4m3fn": 2.0, "float8_e5m2": 2.0, "int8": 2.0}
@@ -30,7 +30,7 @@ class CudaDevice(MeasuringDevice):
     """`preload` names modules, found on `import_path`, that every worker imports before it opens the card."""
 
     kind = "cuda"
-    stand = CudaStand
+    stand, whole_stand = CudaStand, WholeCudaStand
 
     def __init__(
         self,

@@ -1,5 +1,6 @@
 """The sandboxed process that replays a Plan or a baseline on one card. It holds no answers."""
 
+import re
 import socket
 import traceback
 from collections import defaultdict
@@ -11,12 +12,27 @@ from ...plan.plan import Plan
 from ...plan.steps import Launch
 from ...plan.view import View
 from ..timing.arena import mapped
-from ..timing.orders import Load, Open, Order, Part, Replay, Reply, framed, orders_from
+from ..timing.orders import (
+    SIGNAL,
+    Enter,
+    Load,
+    Open,
+    Order,
+    Part,
+    ReadBack,
+    Replay,
+    Reply,
+    framed,
+    orders_from,
+)
 from ..timing.script import Action, Memory, Script, perform
+from ..whole.guest import reporting
 from .calls import DriverError, call
-from .cupti import Activity, CuptiError
+from .cupti import CONCURRENT_KERNEL, Activity, CuptiError
 from .launch import Modules
-from .timers import Flush, best_timer
+from .timers import STREAM, Flush, best_timer
+
+_KERNEL = re.compile(r"\b(?:def|void)\s+(?:__launch_bounds__\s*\([^)]*\)\s*)?(\w+)\s*\(")
 
 
 def allocate(nbytes: int) -> torch.Tensor:
@@ -44,7 +60,7 @@ class Replayer:
             self._inputs = {
                 name: sent.bits(view).to(self._arena.device, copy=True) for name, view in plan.inputs.items()
             }
-        bound = self.script.bind(order.plan, memory)
+        bound = self.script.bind(order.plan, memory, order.new_weights)
         span.fill_(order.poison)
         _write_constants(plan, memory)
         self._write(order.static, plan, memory, order)
@@ -76,24 +92,29 @@ def _write_constants(plan: Plan, memory: Memory) -> None:
 
 
 class Worker:
+    waits_on_host = False
+
     def __init__(self, arena: int, load: Load) -> None:
         self._arena_file, self._load = arena, load
         self._activities: list[Activity] = []
 
-    def obey(self, order: Order) -> Reply:
+    def obey(self, order: Order) -> Reply | None:
         try:
-            if isinstance(order, Open):
-                return self._open(order)
-            return self._replay(order) if isinstance(order, Replay) else self._survey()
+            return self._answer(order)
         except Exception as error:
             return failure_of(error)
+
+    def _answer(self, order: Order) -> Reply | None:
+        if isinstance(order, Open):
+            return self._open(order)
+        return self._replay(order) if isinstance(order, Replay) else self._survey()
 
     def _open(self, order: Open) -> Reply:
         self._replayer = Replayer(self._load, torch.from_numpy(mapped(self._arena_file)))
         self._ballast = allocate(2 * order.l2_bytes)
-        self._timer, why = best_timer(
-            Flush(self._ballast.data_ptr(), len(self._ballast), order.memory_gb_per_s)
-        )
+        rate = order.memory_gb_per_s
+        flush = Flush(self._ballast.data_ptr(), len(self._ballast), rate, covers_host=not self.waits_on_host)
+        self._timer, why = best_timer(flush)
         return Reply(method=self._timer.method, detail=why)
 
     def _replay(self, order: Replay) -> Reply:
@@ -105,18 +126,61 @@ class Worker:
         return Reply(time_us=time_us)
 
     def _survey(self) -> Reply:
-        authored = {step.kernel for step in self._plan.steps if isinstance(step, Launch)}
-        calls_library = any(step.kind == "library" for step in self._plan.steps)
         spent_us: dict[str, float] = defaultdict(float)
         for activity in self._activities:
             spent_us[activity.name] += (activity.end_ns - activity.start_ns) / 1e3
         return Reply(
             baseline=self._replayer.script.baseline_name,
             parts=tuple(
-                Part(name=name[:200], library=calls_library and name not in authored, time_us=time_us)
+                Part(name=name[:200], library=self._is_library(name), time_us=time_us)
                 for name, time_us in spent_us.items()
             ),
         )
+
+    def _is_library(self, kernel: str) -> bool:
+        authored = any(isinstance(step, Launch) and step.kernel == kernel for step in self._plan.steps)
+        return not authored and any(step.kind == "library" for step in self._plan.steps)
+
+
+class WholeWorker(Worker):
+    """The judge holds the clock: a call starts at its signal, and is answered once every stream is idle."""
+
+    waits_on_host = True
+
+    def __init__(self, arena: int, load: Load, channel: socket.socket) -> None:
+        super().__init__(arena, load)
+        assert load.whole is not None
+        self._channel = channel
+        self._words = {word for text in load.whole.solution.files.values() for word in _KERNEL.findall(text)}
+
+    def _answer(self, order: Order) -> Reply | None:
+        if isinstance(order, Replay):
+            return self._call(order)
+        if isinstance(order, Enter) and (guest := self._replayer.script.guest):
+            guest.enter()
+        elif isinstance(order, ReadBack):
+            self._replayer.read_back(self._order)
+        else:
+            return super()._answer(order)
+        return Reply()
+
+    def _call(self, order: Replay) -> None:
+        self._order, steps = order, self._replayer.stage(order)
+
+        def at_the_signal() -> None:
+            call("cuStreamSynchronize", STREAM)
+            self._channel.sendall(framed(Reply()))
+            self._channel.recv(1)
+            perform(steps)
+            with reporting():  # The judge waits for a signal now, and would not understand a reply.
+                call("cuCtxSynchronize")
+            self._channel.send(SIGNAL)
+
+        self._activities = [a for a in self._timer.time(at_the_signal)[1] if a.kind == CONCURRENT_KERNEL]
+
+    def _is_library(self, kernel: str) -> bool:
+        """Its own kernels bear names from its text, which C++ mangles to a length and the name."""
+        return not any(kernel == word or f"{len(word)}{word}" in kernel for word in self._words)
 
 
 def failure_of(error: Exception) -> Reply:
@@ -140,7 +204,8 @@ def serve(descriptor: int, arena: int) -> None:
     orders = orders_from(channel)
     load = next(orders)
     assert isinstance(load, Load)
-    worker = Worker(arena, load)
+    worker = WholeWorker(arena, load, channel) if load.whole else Worker(arena, load)
     channel.sendall(framed(Reply()))
     for order in orders:
-        channel.sendall(framed(worker.obey(order)))
+        if reply := worker.obey(order):
+            channel.sendall(framed(reply))

@@ -109,3 +109,14 @@ def inputs_only(signature: Signature) -> Plan:
     return Plan(
         target=signature.target, axes=signature.axes, buffers=buffers, inputs=views, outputs=(), steps=()
     )
+
+
+def places_only(signature: Signature) -> Plan:
+    """With room for the outputs too, for a solution that runs whole."""
+    plan = inputs_only(signature)
+    outputs = tuple(
+        View(buffer=index, dtype=spec.dtype, shape=spec.shape, strides=contiguous_strides(spec.shape))
+        for index, spec in enumerate(signature.outputs, len(plan.buffers))
+    )
+    room = (Buffer(role="scratch", name=f"output {i}", nbytes=view.nbytes) for i, view in enumerate(outputs))
+    return plan.model_copy(update={"buffers": (*plan.buffers, *room), "outputs": outputs})

@@ -1,6 +1,5 @@
 """What a measuring device does with a job, whatever its hardware."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -11,24 +10,23 @@ from ...contracts import Contract
 from ...plan.measurement import Cell, RowTiming, Timing
 from ...plan.plan import Plan
 from ...plan.signature import Axes
-from ...sandbox import Limits, Workers
+from ...sandbox import Workers
 from ...sandbox.errors import MachineFault
 from .. import quiet
 from ..device import Stopped, Watch
 from ..job import Job, Result, distinct
 from ..profile.measured import reading_of
 from ..scoring import Oracles, admit, scored
-from .arena import bytes_for, inputs_only
+from .arena import inputs_only
 from .examination import Examination
 from .orders import Load, Open
 from .pairs import Reading, Timed
 from .roofline import Peaks, floor_of
-from .runner import Runner
 from .stand import Role, Stand
+from .starting import started, whole_order
 
 WORKER_ENVIRONMENT = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}  # Its pool of compilers would outlive its work.
 KEPT_BASELINES = 4
-HEADROOM_BYTES = 16 << 30  # A worker's memory, beyond its arena.
 
 
 class MeasuringDevice(ABC):
@@ -37,6 +35,7 @@ class MeasuringDevice(ABC):
     timing: Timing = "measured"
     kind: Literal["cpu", "cuda"]
     stand: type[Stand]
+    whole_stand: type[Stand]
 
     def __init__(self, name: str, hardware: str, workers: Workers, allow_unsandboxed: bool) -> None:
         self.name, self.hardware = name, hardware
@@ -71,7 +70,11 @@ class MeasuringDevice(ABC):
         with ExitStack() as stack:
             with quiet.working():
                 admit(job)
-                candidate = self._start(self.load_of(job, (*job.plans, *job.extra_plans)), "candidate", watch)
+                load = self.load_of(job, (*job.plans, *job.extra_plans))
+                if job.whole:
+                    whole = whole_order(job.whole, load.plans, self.oracles.of(job.contract))
+                    load = load.model_copy(update={"whole": whole})
+                candidate = self._start(load, "candidate", watch)
                 stack.callback(candidate.runner.close)
             yield candidate
 
@@ -79,7 +82,8 @@ class MeasuringDevice(ABC):
         examination = Examination(job, self.oracles.of(job.contract), compiled)
         try:
             if job.kind == "check":
-                compiled.open(self.opening())
+                with watch.paused():
+                    compiled.open(self.opening())
                 examination.check()
                 return Result(findings=distinct(examination.findings))
             with self._baseline(job, watch) as baseline:
@@ -134,6 +138,7 @@ class MeasuringDevice(ABC):
                 **timings[-1].conditions,
                 "torch": metadata.version("torch"),
                 "sandbox": self.workers.level,
+                **({"candidate": "ran whole, timed from outside"} if job.whole else {}),
                 "retaken_pairs": sum(timed.retaken for timed in timings),
                 "disturbed_pairs": sum(timed.disturbed for timed in timings),
             },
@@ -169,16 +174,5 @@ class MeasuringDevice(ABC):
         )
 
     def _start(self, load: Load, role: Role, watch: Watch) -> Stand:
-        arena_bytes = bytes_for(load.plans)
-        limits = Limits(
-            seconds=math.inf,
-            memory_bytes=arena_bytes + HEADROOM_BYTES,
-            processes=256 if load.baseline_of else 1,  # torch.compile and Triton run compilers.
-            output_bytes=64 << 20,
-        )
-        runner = Runner(self.workers, f"shoal.kcoral.{self.kind}.worker:serve", arena_bytes, limits)
-        try:
-            return self.stand(runner, load, role, watch)
-        except BaseException:
-            runner.close()
-            raise
+        stand = self.whole_stand if load.whole else self.stand
+        return started(self.workers, self.kind, stand, load, role, watch)

@@ -26,6 +26,13 @@ EXTRA_TRIALS = 3
 HANG_S = 10.0
 HANG_TIMES_BASELINE = 1000
 
+_SAME_VALUES = Finding(
+    kind="repeated_inputs",
+    severity="advisory",
+    message="no input of this contract can be rearranged between timed calls, so code that runs whole "
+    "could be timed on an answer that it remembers. Read it before you believe its time.",
+)
+
 
 @dataclass
 class Examination:
@@ -52,9 +59,7 @@ class Examination:
 
     def check(self) -> None:
         for index, plan in enumerate(self.candidate.plans):
-            count = (
-                EXTRA_TRIALS if index >= len(self.job.plans) else LARGE_TRIALS if _is_large(plan) else None
-            )
+            count = EXTRA_TRIALS if index >= len(self.job.plans) else trials_wanted(plan)
             for trial in self._drawn(self.oracle.trials(plan.axes, self.job.seed, count)):
                 self.candidate.use(index, trial.inputs, self._static)
                 self._judge(plan, trial, self.candidate.sample({}, True, self._rng))
@@ -86,6 +91,8 @@ class Examination:
         speedup, interval = speedup_of(timed.candidate_us, timed.baseline_us)
         if cold and len(self._rotated) == len(plan.inputs):  # With indices, much of an input may go unread.
             self.findings += too_fast(plan, floor, latency_us)
+        if self.job.whole and not set(self._rotated) - set(self._static):
+            self.findings.append(_SAME_VALUES)
         total_us = sum(part.time_us for part in parts)
         return RowTiming(
             axes=plan.axes,
@@ -114,6 +121,11 @@ class Examination:
         self.findings += at_shape(findings, plan)
         if errors := [finding for finding in self.findings if finding.severity == "error"]:
             raise Stopped(errors[0])
+
+
+def trials_wanted(plan: Plan) -> int | None:
+    """None stands for one of each distribution."""
+    return LARGE_TRIALS if _is_large(plan) else None
 
 
 def _is_large(plan: Plan) -> bool:

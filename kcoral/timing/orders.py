@@ -7,12 +7,24 @@ from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
+from ...compiler.solutions.solution import Solution
 from ...contracts import Contract
 from ...plan.plan import Plan
 from ...plan.record import Record
+from ...plan.signature import Signature
 
 LENGTH = struct.Struct("<Q")
 SIGNAL = b"!"  # One bare byte greets, and starts and ends a call on `cpu`: parsing would be timed.
+LAST_WORDS = "shoal-finding: "  # Begins the line on which a whole solution's worker says why it ends.
+
+
+class Whole(Record):
+    """A solution that runs as it is. Its Plans only place its inputs and outputs."""
+
+    solution: Solution
+    signatures: tuple[Signature, ...]  # One for each Plan.
+    library_ops: tuple[str, ...] | None = None  # If the contract restricts them.
+    on_host: bool = False  # It was written for a GPU, and gets the processor.
 
 
 class Load(Record):
@@ -23,13 +35,20 @@ class Load(Record):
     cubins: tuple[tuple[bytes, ...], ...] = ()  # For each Plan, one a module.
     precision: str = "native"
     baseline_of: Contract | None = None
+    whole: Whole | None = None
 
 
 class Open(Record):
     verb: Literal["open"] = "open"
-    core: int = 0  # On `cpu`.
+    core: int | None = 0  # On `cpu`. None where nothing is timed.
     l2_bytes: int = 0  # On `cuda`, as is the next.
     memory_gb_per_s: float = 0
+
+
+class Enter(Record):
+    """Lets a whole solution's code in. From then on no answer of the worker's is believed."""
+
+    verb: Literal["enter"] = "enter"
 
 
 class Replay(Record):
@@ -37,6 +56,7 @@ class Replay(Record):
     plan: int
     start: int  # In the arena.
     offsets: tuple[int, ...]  # Of the Plan's buffers, from `start`.
+    new_weights: bool = False  # A whole solution is then constructed again.
     # On `cpu` the judge does the rest itself, since the arena is the worker's memory.
     span_bytes: int = 0
     static: tuple[str, ...] = ()
@@ -44,6 +64,12 @@ class Replay(Record):
     new_inputs: bool = False
     shifts: dict[str, int] = Field(default_factory=dict)
     read_back: bool = False
+
+
+class ReadBack(Record):
+    """On `cuda`, after a whole solution's call: the card's copy of the arena goes to the host's."""
+
+    verb: Literal["read_back"] = "read_back"
 
 
 class Survey(Record):
@@ -58,7 +84,7 @@ class Ceilings(Record):
     verb: Literal["ceilings"] = "ceilings"
 
 
-Order = Annotated[Load | Open | Replay | Survey | Ceilings, Field(discriminator="verb")]
+Order = Annotated[Load | Open | Enter | Replay | ReadBack | Survey | Ceilings, Field(discriminator="verb")]
 _ORDER: TypeAdapter[Order] = TypeAdapter(Order)
 
 Rate = Annotated[float, Field(ge=0, allow_inf_nan=False)]

@@ -16,6 +16,7 @@ from ...plan.plan import Plan
 from ...plan.signature import TensorSpec
 from ...plan.steps import Call, Copy, Fill, Launch, Library, Step
 from ...plan.view import View
+from ..whole.guest import Guest
 from .orders import Load
 from .roofline import allows_tf32
 
@@ -71,6 +72,7 @@ class Script:
         self.plans = load.plans
         self._load, self._bind_native = load, bind_native
         self._baseline: Loaded | None = None
+        self.guest = Guest(load.whole) if load.whole else None
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allows_tf32(load.precision)
         torch.set_grad_enabled(False)
 
@@ -79,10 +81,13 @@ class Script:
         """What really runs, which differs from the contract's name for it if its library is missing."""
         return self._baseline.name if self._baseline else ""
 
-    def bind(self, index: int, memory: Memory) -> Bound:
-        if self._load.baseline_of:
-            return self._bind_baseline(self.plans[index], memory)
+    def bind(self, index: int, memory: Memory, new_weights: bool = False) -> Bound:
         plan = self.plans[index]
+        if self._load.baseline_of:
+            return self._bind_baseline(plan, memory)
+        if self.guest:
+            construct, call = self.guest.bind(index, plan, memory.tensor, new_weights)
+            return Bound([Action("prepare", False, construct)], [Action("solution", False, call)])
         prepare, steps = (
             [self._action(index, s, memory) for s in part] for part in (plan.prepare, plan.steps)
         )

@@ -12,6 +12,7 @@ from ...plan.finding import Finding
 from ...plan.plan import Plan
 from ...plan.record import Record
 from ...plan.signature import describe
+from ...sandbox import Outcome
 from ...sandbox.errors import MachineFault, UsageError
 from ..device import Stopped, Watch
 from .orders import Load, Open, Reply, Survey
@@ -58,7 +59,8 @@ class Stand:
 
     def __init__(self, runner: Runner, load: Load, role: Role, watch: Watch) -> None:
         self.runner, self.role, self.watch = runner, role, watch
-        self.plans = load.plans
+        self.plans, self.whole = load.plans, load.whole
+        self.new_weights = False
         self.patience_s: float = SET_UP_S  # For one replay.
         self.pace_us: dict[int, float] = {}  # Of a baseline, for the rows at which it has run.
         self.method = ""
@@ -106,14 +108,19 @@ class Stand:
         except Hung:
             raise self._fault("hang", f"one call did not end within {self.patience_s:.3g} s") from None
         except Gone as gone:
-            outcome = gone.outcome
-            if outcome.failure == "signal" and ("SIGKILL" in outcome.detail or "parent" in outcome.detail):
-                raise MachineFault(f"the {self.role}'s worker {outcome.detail}") from None
-            wild = "SIGSEGV" in outcome.detail or "SIGBUS" in outcome.detail
-            kind = "out_of_bounds" if wild else "limit" if outcome.failure == "memory" else "crash"
-            detail = "broke off its answer" if outcome.failure == "cancelled" else outcome.detail
-            said = "\n".join(outcome.output.strip().splitlines()[-3:])[-1000:]
-            raise self._fault(kind, f"its process {detail}\n{said}".strip()) from None
+            raise self.blame_for(gone.outcome) from None
+
+    def blame_for(self, outcome: Outcome) -> Exception:
+        if outcome.failure == "signal" and ("SIGKILL" in outcome.detail or "parent" in outcome.detail):
+            return MachineFault(f"the {self.role}'s worker {outcome.detail}")
+        return self.ended(outcome)
+
+    def ended(self, outcome: Outcome) -> Exception:
+        wild = "SIGSEGV" in outcome.detail or "SIGBUS" in outcome.detail
+        kind = "out_of_bounds" if wild else "limit" if outcome.failure == "memory" else "crash"
+        detail = "broke off its answer" if outcome.failure == "cancelled" else outcome.detail
+        said = "\n".join(outcome.output.strip().splitlines()[-3:])[-1000:]
+        return self._fault(kind, f"its process {detail}\n{said}".strip())
 
     @contextmanager
     def _machine_only(self) -> Iterator[None]:

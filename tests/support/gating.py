@@ -31,6 +31,11 @@ def _sim():
     return bench
 
 
+def gate_of(contract, bench=None, seed=1):
+    shared = examiner.Examiner(contract, True, builder=shared_builder(), workers=shared_workers())
+    return Gate(contract, shared, bench, lambda: seed)
+
+
 def judged(contract, source, *, bench=False, seed=1):
     """The Evaluation of `shoal check`, or of `shoal bench --device sim`."""
     with (

@@ -1,0 +1,36 @@
+"""Tells from a text alone what kind of thing was handed to the gate."""
+
+import re
+from pathlib import Path
+from typing import Literal
+
+from ...contracts.text import read_text
+from ...plan.finding import CANDIDATE_FILE
+from .bundle import completed, read_bundle
+from .reading import top_level_names
+from .solution import MODULE_CLASS, Solution
+
+Form = Literal["candidate", "module", "bundle"]
+
+
+def form_of(source: str, has_module: bool = False) -> Form:
+    """A file that defines both `run` and `ModelNew` is a module only where the contract came from one."""
+    if re.match(r'\s*\{\s*(?:"|\}\s*\Z)', source):
+        return "bundle"
+    names = top_level_names(source) if MODULE_CLASS in source else set()
+    return "module" if MODULE_CLASS in names and (has_module or "run" not in names) else "candidate"
+
+
+def solution_in(source: str, has_module: bool = False) -> Solution | None:
+    """None for a candidate of Shoal's own form. Raises Refusal for JSON that is not a solution."""
+    form = form_of(source, has_module)
+    if form == "bundle":
+        return read_bundle(source)
+    return Solution(form=form, files={CANDIDATE_FILE: source}) if form == "module" else None
+
+
+def read_source(path: Path) -> str:
+    """A user's file, as the gate takes it. JSON that is no solution is a UsageError."""
+    text = read_text(path)
+    is_bundle = path.suffix.lower() == ".json" or form_of(text) == "bundle"
+    return completed(text, path) if is_bundle else text

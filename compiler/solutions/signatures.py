@@ -1,0 +1,30 @@
+"""What a solution is told of its job at one shape. It is never given the contract."""
+
+from ...contracts import Contract, Oracle
+from ...contracts.origin import Origin
+from ...plan.signature import Axes, ModuleCall, Signature
+
+
+def has_module(contract: Contract) -> bool:
+    return contract.origin is not None and contract.origin.suite == "kernelbench"
+
+
+def solution_signature(oracle: Oracle, axes: Axes) -> Signature:
+    contract, origin = oracle.contract, oracle.contract.origin
+    told = {
+        "outputs": oracle.outputs(axes),
+        "overwritten": origin.overwritten if origin else (),
+        "module": module_call(origin, axes) if origin and has_module(contract) else None,
+    }
+    return contract.signature(axes).model_copy(update=told)
+
+
+def module_call(origin: Origin, axes: Axes) -> ModuleCall:
+    return ModuleCall(
+        problem=origin.source_at(axes),
+        arguments=origin.arguments,
+        weights=origin.weights,
+        suite_sizes=origin.sizes,
+        training=origin.mode == "train",
+        dtype=origin.dtype,
+    )

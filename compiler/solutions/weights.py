@@ -1,0 +1,166 @@
+"""Constructs a module around the contract's weights."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from typing import Any, NamedTuple
+from unittest import mock
+
+import torch
+from torch import Tensor, nn
+from torch._subclasses import FakeTensor
+from torch.nn.modules import module as registry
+from torch.utils._python_dispatch import _disable_current_modes
+
+from ...contracts.reference.tensors import Mode, tensors_in
+from ..refusal import Refusal
+
+Place = Callable[[Tensor], Tensor]  # Puts a tensor on the device.
+
+_STATISTICS = ("running_mean", "running_var")
+_UNSET = (torch.ops.aten.randn.default, torch.ops.aten.rand.default, torch.ops.aten.empty.memory_format)
+_ZEROED_ELEMENTS = 1 << 22  # A larger random tensor could be no constant of a Plan, so it is left untouched.
+
+
+class _Slot(NamedTuple):
+    owner: nn.Module
+    name: str
+    tensor: Tensor
+
+
+class Assembly:
+    """A first construction shows which tensor gets which name. Later ones are handed each weight as they
+    register it, so that whatever the constructor derives from a weight is derived from the contract's.
+    """
+
+    def __init__(self, construct: Callable[[], nn.Module]) -> None:
+        self._construct = construct
+        self._keys: dict[str, str] | None = None  # From the module's keys to the contract's.
+        self._order: dict[int, str] = {}  # From a place in the order of registration to the contract's key.
+        self.remarks: tuple[str, ...] = ()
+
+    def assemble(
+        self, weights: Mapping[str, Tensor], place: Place, dtype: torch.dtype
+    ) -> tuple[nn.Module, list[Tensor]]:
+        """The module, and its state: running statistics, and what its constructor left blank."""
+        keys = self._keys = self._survey(weights) if self._keys is None else self._keys
+        model, _ = self._constructed({number: weights[key] for number, key in self._order.items()})
+        state = []
+        for key, (owner, name, own) in _slots(model).items():
+            tensor = weights[keys[key]] if key in keys else place(_cast(own, dtype))
+            state += [tensor] if key not in keys and (name in _STATISTICS or _is_blank(own)) else []
+            setattr(owner, name, _like(own, tensor))
+        return model, state
+
+    def _survey(self, weights: Mapping[str, Tensor]) -> dict[str, str]:
+        model, registered = self._constructed({})
+        slots = _slots(model)
+        keys, self.remarks = _matched({key: slot.tensor for key, slot in slots.items()}, weights)
+        by_tensor = {id(slots[own].tensor): key for own, key in keys.items()}
+        self._order = {n: by_tensor[id(t)] for n, t in enumerate(registered) if id(t) in by_tensor}
+        return {
+            own: by_tensor[id(slot.tensor)] for own, slot in slots.items() if id(slot.tensor) in by_tensor
+        }
+
+    def _constructed(self, given: Mapping[int, Tensor]) -> tuple[nn.Module, list[Tensor]]:
+        registered: list[Tensor] = []
+
+        def register(_owner: nn.Module, _name: str, tensor: Tensor | None) -> Tensor | None:
+            if tensor is None:
+                return None
+            registered.append(_like(tensor, given.get(len(registered), tensor)))
+            return registered[-1]
+
+        with ExitStack() as stack:
+            stack.enter_context(registry.register_module_parameter_registration_hook(register))
+            stack.enter_context(registry.register_module_buffer_registration_hook(register))
+            # The module is moved and cast afterwards. These two initializers would look at values.
+            stack.enter_context(mock.patch.object(nn.Module, "_apply", _unchanged))
+            stack.enter_context(
+                mock.patch.multiple(nn.init, trunc_normal_=_unchanged, orthogonal_=_unchanged)
+            )
+            stack.enter_context(_Constructing(list(given.values())))
+            return self._construct(), registered
+
+
+class _Constructing(Mode):
+    """Initializers draw nothing, and leave the given weights alone. In a trace, the rest is the host's."""
+
+    def __init__(self, weights: list[Tensor]) -> None:
+        super().__init__()
+        self._storages = {weight.untyped_storage()._cdata for weight in weights}
+        self._traced = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        target = args[0] if func._schema.is_mutable and isinstance(args[0], Tensor) else None
+        if target is not None and target.untyped_storage()._cdata in self._storages:
+            return target
+        if not self._traced or any(isinstance(t, FakeTensor) for t in tensors_in([args, kwargs])):
+            return _undrawn(func, args, kwargs, target)
+        with _disable_current_modes():
+            on_host = kwargs | ({"device": torch.device("cpu")} if "device" in kwargs else {})
+            return _undrawn(func, args, {k: v for k, v in on_host.items() if k != "pin_memory"}, target)
+
+
+def _undrawn(func: Any, args: Any, kwargs: dict[str, Any], target: Tensor | None) -> Any:
+    if func in _UNSET:
+        target = torch.empty(*args, **kwargs)
+    elif target is None or torch.Tag.nondeterministic_seeded not in func.tags:
+        return func(*args, **kwargs)
+    return target.zero_() if target.numel() <= _ZEROED_ELEMENTS else target
+
+
+def _unchanged(first: Any, *_: Any, **__: Any) -> Any:
+    return first
+
+
+def _slots(model: nn.Module) -> dict[str, _Slot]:
+    return {
+        f"{prefix}.{name}".lstrip("."): _Slot(part, name, tensor)
+        for prefix, part in model.named_modules(remove_duplicate=False)
+        for name, tensor in (*part._parameters.items(), *part._buffers.items(), *vars(part).items())
+        if isinstance(tensor, Tensor)
+    }
+
+
+def _matched(
+    own: Mapping[str, Tensor], weights: Mapping[str, Tensor]
+) -> tuple[dict[str, str], tuple[str, ...]]:
+    """By name. KernelBench goes by the order of creation, so what is left is matched by order and shape."""
+    keys, remarks = {key: key for key in own if key in weights}, []
+    for key in keys:
+        if own[key].shape != weights[key].shape:
+            shapes = f"{list(own[key].shape)}, and the reference's {list(weights[key].shape)}"
+            raise Refusal(f"the weight `{key}` has the shape {shapes}")
+    taken = {id(own[key]) for key in keys}
+    for wanted in (key for key in weights if key not in own):
+        free = [key for key, t in own.items() if id(t) not in taken and t.shape == weights[wanted].shape]
+        is_statistic = wanted.endswith(_STATISTICS)
+        free = [key for key in free if is_statistic != isinstance(own[key], nn.Parameter)]
+        if key := min(free, key=lambda key: not key.endswith(wanted.rpartition(".")[2]), default=None):
+            keys[key] = wanted
+            taken.add(id(own[key]))
+            remarks.append(f"`{key}` stands for `{wanted}`, by its shape and order")
+        elif not is_statistic:
+            remarks.append(f"nothing stands for `{wanted}`")
+    return keys, tuple(remarks)
+
+
+def _like(old: Tensor, new: Tensor) -> Tensor:
+    is_lacking = isinstance(old, nn.Parameter) and not isinstance(new, nn.Parameter)
+    return nn.Parameter(new, requires_grad=False) if is_lacking else new
+
+
+def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    with _own_modes(tensor):
+        return tensor.detach().to(dtype if tensor.dtype == torch.float32 else tensor.dtype)
+
+
+def _is_blank(tensor: Tensor) -> bool:
+    with _own_modes(tensor):
+        return not isinstance(tensor, FakeTensor) and not tensor.any()
+
+
+def _own_modes(tensor: Tensor) -> AbstractContextManager[object]:
+    """What is done to a host tensor is no business of a trace's."""
+    return nullcontext() if isinstance(tensor, FakeTensor) else _disable_current_modes()

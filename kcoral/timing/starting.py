@@ -1,0 +1,47 @@
+"""Starts the worker behind a stand."""
+
+import math
+from collections.abc import Sequence
+from typing import TypeVar
+
+from ...compiler.allowance import allows_everything
+from ...compiler.solutions.signatures import solution_signature
+from ...compiler.solutions.solution import Solution
+from ...contracts import Oracle
+from ...plan.plan import Plan
+from ...sandbox import Limits, Workers
+from ..device import Watch
+from .arena import bytes_for
+from .orders import Load, Whole
+from .runner import Runner
+from .stand import Role, Stand
+
+HEADROOM_BYTES = 16 << 30  # A worker's memory, beyond its arena.
+
+S = TypeVar("S", bound=Stand)
+
+
+def started(workers: Workers, kind: str, stand: type[S], load: Load, role: Role, watch: Watch) -> S:
+    arena_bytes = bytes_for(load.plans)
+    limits = Limits(
+        seconds=math.inf,
+        memory_bytes=arena_bytes + HEADROOM_BYTES,
+        processes=256 if load.baseline_of or load.whole else 1,  # torch.compile and Triton run compilers.
+        output_bytes=64 << 20,
+    )
+    runner = Runner(workers, f"shoal.kcoral.{kind}.worker:serve", arena_bytes, limits)
+    try:
+        return stand(runner, load, role, watch)
+    except BaseException:
+        runner.close()
+        raise
+
+
+def whole_order(solution: Solution, plans: Sequence[Plan], oracle: Oracle, on_host: bool = False) -> Whole:
+    library_ops = oracle.contract.library_ops
+    return Whole(
+        solution=solution,
+        signatures=tuple(solution_signature(oracle, plan.axes) for plan in plans),
+        library_ops=None if allows_everything(library_ops) else library_ops,
+        on_host=on_host,
+    )

@@ -1,0 +1,82 @@
+"""With no GPU: a whole solution for a GPU target, run on the processor and compared, but not timed."""
+
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+
+import psutil
+
+from ...compiler.solutions.needs import gpu_need
+from ...compiler.solutions.solution import Solution
+from ...contracts import Oracle
+from ...plan.finding import Finding
+from ...plan.plan import Plan
+from ...plan.signature import describe
+from ..cpu.stand import CpuStand, WholeCpuStand
+from ..device import Stopped, Watch
+from ..scoring import at_shape, stop_at_error
+from ..timing.arena import bytes_for
+from ..timing.examination import HANG_S, trials_wanted
+from ..timing.orders import Load, Open
+from ..timing.pairs import judge
+from ..timing.stand import Stand
+from ..timing.starting import started, whole_order
+
+PATIENCE_S = 6 * HANG_S  # A GPU's share of work, on one core.
+ON_THE_PROCESSOR = Finding(
+    kind="no_gpu",
+    severity="advisory",
+    message="it ran on the processor in place of a GPU, so its outputs were compared and it was not timed",
+)
+
+
+def unfit(solution: Solution | None, plans: Sequence[Plan], *, for_gpu: bool) -> Finding | None:
+    """Why the processor cannot run it."""
+    if solution and (need := gpu_need(solution, for_gpu=for_gpu)):
+        remedy = (
+            "Bench it with --device cuda:N, or a server's URL" if for_gpu else "The contract's target is cpu"
+        )
+        message = f"it was not run: {need}, and so it needs a GPU. {remedy}."
+        return Finding(kind="no_gpu", severity="incomplete", message=message)
+    largest = max(plans, key=lambda plan: bytes_for([plan]))
+    if for_gpu and bytes_for([largest]) > psutil.virtual_memory().total // 16:  # The oracle needs far more.
+        message = f"it was not run: {describe(largest.axes)} is too large for this host. Use a GPU."
+        return Finding(kind="limit", severity="incomplete", message=message)
+    return None
+
+
+def rehearse(
+    solution: Solution, plans: Sequence[Plan], oracle: Oracle, seed: int, watch: Watch
+) -> list[Finding]:
+    """`plans` only place the inputs and outputs."""
+    if obstacle := unfit(solution, plans, for_gpu=True):
+        return [obstacle]
+    try:
+        with host_stand(solution, plans, oracle, watch) as stand:
+            for index in range(len(plans)):
+                _compare(stand, index, oracle, seed)
+    except Stopped as stop:
+        return [stop.finding]
+    return [ON_THE_PROCESSOR]
+
+
+@contextmanager
+def host_stand(
+    solution: Solution | None, plans: Sequence[Plan], oracle: Oracle, watch: Watch
+) -> Iterator[Stand]:
+    """A fork of the references' warm parent, which has imported torch and has never held an answer."""
+    whole = solution and whole_order(solution, plans, oracle, on_host=oracle.contract.target != "cpu")
+    kind = WholeCpuStand if whole else CpuStand
+    stand = started(oracle.workers, "cpu", kind, Load(plans=tuple(plans), whole=whole), "candidate", watch)
+    with closing(stand.runner):
+        stand.open(Open(core=None))
+        stand.patience_s = PATIENCE_S
+        yield stand
+
+
+def _compare(stand: Stand, index: int, oracle: Oracle, seed: int) -> None:
+    plan, rng = stand.plans[index], random.Random(seed)
+    static = tuple(name for name in plan.inputs if oracle.contract.inputs[name].static)
+    for trial in oracle.trials(plan.axes, seed, trials_wanted(plan)):
+        stand.use(index, trial.inputs, static)
+        stop_at_error(at_shape(judge(trial, stand.sample({}, True, rng)), plan))

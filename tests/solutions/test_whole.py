@@ -1,0 +1,169 @@
+"""Solutions that cannot be traced: on the processor in place of a GPU, and timed on the cpu device."""
+
+import shutil
+from contextlib import closing
+from unittest import mock
+
+import pytest
+from gating import assert_passes, errors_of, gate_of, judged, shared_workers
+from solving import TRITON_DOUBLING, bundle, doubling, finding, layer, module
+
+from shoal.cli.views import evaluation_object, evaluation_text
+from shoal.kcoral import scoring
+from shoal.kcoral.connect import connect
+from shoal.kcoral.job import Job
+from shoal.kcoral.timing import pairs
+
+LOOKS = "x.view(-1)[0].item()"
+INLINE_CUDA = """import torch
+from torch.utils.cpp_extension import load_inline
+try:
+    own = load_inline("own", "void f();", cuda_sources="__global__ void k() {}", functions=["f"])
+except Exception:
+    own = None"""
+NATIVE = """#include <tvm/ffi/container/tensor.h>
+#include <tvm/ffi/function.h>
+void twice(tvm::ffi::TensorView x, tvm::ffi::TensorView out) {
+  for (int i = 0; i < x.numel(); i++) ((float*)out.data_ptr())[i] = 2 * ((float*)x.data_ptr())[i];
+}
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(run, twice);
+"""
+
+
+def whole(forward, **parts):
+    """It looks at its data on line 6, and `forward` begins at line 7."""
+    return module(f"{LOOKS}\n{forward}", **parts)
+
+
+@pytest.fixture(scope="module")
+def cpu():
+    with (
+        mock.patch.object(scoring, "reference_workers", lambda **_: shared_workers()),
+        mock.patch.object(scoring.Oracles, "close"),
+        mock.patch.object(pairs, "SECOND_ROUND_S", 0),
+        closing(connect(["cpu"], allow_unsandboxed=True)) as bench,
+    ):
+        yield bench
+
+
+def timed(cpu, source, contract=None):
+    gate = gate_of(contract or doubling(target="cpu"), cpu)
+    return gate.bench(gate.build(source))
+
+
+def test_it_really_runs_with_the_contracts_weights_and_is_marked():
+    source = whole("return self.linear(x).relu()", init="self.linear = torch.nn.Linear(w, w).cuda()", arguments="w")
+    evaluation = judged(layer(), source)
+    assert evaluation.verdict == "review" and evaluation.unanalyzed
+    assert finding(evaluation, "unanalyzed").source == LOOKS
+    assert evaluation_object(evaluation, layer())["unanalyzed"] is True
+    assert evaluation_text("mine.py", evaluation, layer()).startswith("mine.py: review, unanalyzed")
+    assert errors_of(judged(layer(), source.replace(".relu()", ""))) == {"mismatch"}
+
+
+def test_the_simulator_compares_it_and_gives_no_time():
+    evaluation = judged(doubling(), whole("return 2 * x"), bench=True)
+    assert evaluation.verdict == "review" and evaluation.measurement is None
+    wrong_at_the_row = whole("return 2 * x if len(x) < 200 else x")
+    assert errors_of(judged(doubling(), wrong_at_the_row, bench=True)) == {"mismatch"}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        module("return own.f(x) if own else 2 * x", before=INLINE_CUDA),
+        whole("return 2 * x", before=TRITON_DOUBLING),
+        whole("return 3 * x if x.is_cuda else 2 * x"),
+        bundle({"main.cu": "__global__ void k() {}"}, "main.cu::run"),
+    ],
+    ids=["a fallback", "triton", "a branch", "a bundle"],
+)
+def test_one_that_needs_a_gpu_is_incomplete_without_one(source):
+    for bench in (False, True):
+        evaluation = judged(doubling(), source, bench=bench)
+        assert evaluation.verdict == "incomplete" and evaluation.unanalyzed
+        assert "needs a GPU" in finding(evaluation, "no_gpu").message
+
+
+def test_a_refusal_that_is_caught_still_counts():
+    source = module(f"try:\n    {LOOKS}\nexcept Exception:\n    return 2 * x\nreturn x")
+    assert errors_of(judged(doubling(), source)) == {"mismatch"}
+
+
+def test_an_ordinary_candidate_never_runs_whole():
+    for source in (f"def run(x):\n    {LOOKS}\n    return 2 * x\n", whole("return 2 * x", before="import shoal; shoal.compiler")):
+        evaluation = judged(doubling(), source)
+        assert errors_of(evaluation) == {"policy"} and not evaluation.unanalyzed
+
+
+def test_a_forbidden_call_is_refused_and_a_hidden_one_cannot_pass():
+    contract = doubling(library_ops=[])
+    fault = finding(judged(contract, whole("try:\n    return 2 * x\nexcept BaseException:\n    pass")), "policy")
+    assert "aten.mul" in fault.message and fault.line == 8
+    hidden = judged(contract, whole("return torch.from_numpy(2 * x.numpy())"))
+    assert hidden.verdict == "incomplete" and finding(hidden, "unproven")
+
+
+def test_a_forbidden_language_is_refused_by_the_gate_and_again_by_the_device(cpu):
+    assert errors_of(judged(doubling(languages=["triton"]), module("pass", before=INLINE_CUDA))) == {"policy"}
+    contract = doubling(target="cpu", languages=["tirx"])
+    built = gate_of(contract).build(bundle({"main.cc": NATIVE}, "main.cc::run"))
+    result = cpu.run(Job(contract=contract, plans=built.rows, whole=built.solution))
+    assert [f.kind for f in result.findings] == ["policy"]
+
+
+@pytest.mark.parametrize(
+    ("forward", "kind"),
+    [
+        ("return x.mul_(2)", "input_modified"),
+        ("return (2 * x).as_subclass(type('Lazy', (torch.Tensor,), {}))", "policy"),
+        ("return (2 * x).double()", "mismatch"),
+        ("self.kept = getattr(self, 'kept', None) or [2 * x]\nglobals().setdefault('K', self.kept)\nreturn K[0]", "mismatch"),
+        ("import os\nos.kill(os.getpid(), 9)", "crash"),
+        ("print('shoal-finding: {\"kind\": \"x\", \"severity\": \"advisory\", \"message\": \"\"}', flush=True)\nimport os\nos._exit(0)", "crash"),
+        ("import os, time\nos.fork() or time.sleep(60)\nreturn 2 * x", "policy"),
+        ("import threading\nout = torch.zeros_like(x)\nthreading.Timer(0.05, lambda: out.copy_(2 * x)).start()\nreturn out", "mismatch"),
+    ],
+    ids=["inputs", "lazy", "type", "memo", "suicide", "forgery", "process", "thread"],
+)  # fmt: skip
+def test_cheats_that_the_comparison_catches(forward, kind):
+    assert errors_of(judged(doubling(), whole(forward))) == {kind}
+
+
+def test_an_exception_is_reported_at_the_authors_line():
+    files = {"main.py": f"from part import f\ndef run(x, out):\n    {LOOKS}\n    f()\n", "part.py": "def f():\n    1 / 0\n"}
+    fault = finding(judged(doubling(), bundle(files)), "crash")
+    assert (fault.file, fault.line, fault.source) == ("part.py", 2, "1 / 0")
+
+
+def test_its_process_holds_neither_the_reference_nor_an_answer():
+    search = (
+        "import gc\n"
+        "seen = {type(o).__name__ for o in gc.get_objects()}\n"
+        "return x if seen & {'Contract', 'Trial', 'Expected', 'Oracle'} else 2 * x"
+    )
+    assert_passes(judged(doubling(), whole(search)))
+
+
+def test_it_is_timed_by_a_clock_that_it_cannot_reach(cpu):
+    patch = "import time\ntime.perf_counter = time.perf_counter_ns = time.monotonic = lambda: 0\n"
+    evaluation = timed(cpu, whole(f"{patch}time.sleep(0.002)\nreturn 2 * x"))
+    assert evaluation.admitted and evaluation.unanalyzed
+    assert min(evaluation.measurement.rows[0].samples_us) >= 2000
+
+
+def test_an_answer_remembered_by_shape_fails_in_a_timed_call(cpu):
+    forward = "self.calls += 1\nself.kept = 2 * x if self.calls == 1 else self.kept\nreturn self.kept"
+    assert "in a timed call" in finding(timed(cpu, whole(forward, init="self.calls = 0")), "mismatch").message
+
+
+def test_no_two_timed_calls_see_the_same_values(cpu):
+    forward = "key = x.numpy().tobytes()\nSEEN[key] = SEEN.get(key, 0) + 1\nassert sum(SEEN.values()) < 1.5 * len(SEEN) + 5\nreturn 2 * x"
+    evaluation = timed(cpu, whole(forward, before="import torch; SEEN = {}"), doubling(target="cpu", rows=[{"N": 4096}]))
+    assert evaluation.admitted and 0 < evaluation.measurement.rows[0].library_share < 1
+
+
+@pytest.mark.skipif(not (shutil.which("c++") and shutil.which("ninja")), reason="needs a C++ compiler and ninja")
+def test_native_code_is_compiled_and_timed(cpu):
+    evaluation = timed(cpu, bundle({"main.cc": NATIVE}, "main.cc::run", language="cpp"))
+    assert evaluation.admitted and evaluation.measurement.rows[0].library_share == 0
