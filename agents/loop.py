@@ -26,12 +26,12 @@ def work(model: Model, member: ModelMember, prompt: Sequence[Message], tools: To
     output_tokens = member.max_output_tokens or 0
     history = History(prompt, (member.context_tokens or 0) - output_tokens - DECLARATION_BYTES // 4)
     ending, idle = Ending.OUT_OF_TURNS, 0
-    for _ in range(member.max_turns):
+    for turn in range(1, member.max_turns + 1):
         reply = _ask(model, history, output_tokens, tools.desk)
         if isinstance(reply, Ending):
             ending = reply
             break
-        idle = 0 if _act(reply, history, tools) else idle + 1
+        idle = 0 if _act(reply, history, tools, last_turn=turn == member.max_turns) else idle + 1
         if tools.finished or idle >= _IDLE_REPLIES:
             ending = Ending.SUBMITTED if tools.finished else Ending.NO_SUBMISSION
             break
@@ -55,8 +55,8 @@ def _ask(model: Model, history: History, output_tokens: int, desk: Desk) -> Mess
     return Ending.STOPPED
 
 
-def _act(reply: Message, history: History, tools: Toolbox) -> bool:
-    """Whether the reply asked for anything."""
+def _act(reply: Message, history: History, tools: Toolbox, *, last_turn: bool) -> bool:
+    """Whether the reply asked for anything new."""
     history.add_reply(reply)
     for call in reply.calls:
         history.add_answer(
@@ -64,21 +64,29 @@ def _act(reply: Message, history: History, tools: Toolbox) -> bool:
         )
     if reply.calls:
         return True
-    blocks = fenced_candidates(reply.content)
-    if len(blocks) == 1:
-        tools.worktree.write(blocks[0])
+    source = submitted_in(reply, last_turn=last_turn)
+    is_new = source is not None and not (tools.handed_in and source == tools.worktree.read())
+    if source is not None:
+        tools.worktree.write(source)
         answer = tools.hand_in("", _first_sentence(reply.content), final=True)
     elif reply.cut_off:
         answer = "Your reply was cut off at the length limit. Say less, or make smaller edits."
     else:
+        blocks = fenced_candidates(reply.content)
         found = f"Your reply has {len(blocks)} Python blocks. " if blocks else ""
         answer = f"{found}Call a tool, or reply with the whole candidate.py in one fenced Python block."
     history.add_answer(Message(role="user", content=answer))
-    return len(blocks) == 1
+    return is_new
+
+
+def submitted_in(reply: Message, *, last_turn: bool) -> str | None:
+    """Its one Python block. When there is no turn left to ask which of several is meant, the last."""
+    blocks = fenced_candidates(reply.content)
+    return blocks[-1] if len(blocks) == 1 or (blocks and last_turn) else None
 
 
 def fenced_candidates(text: str) -> list[str]:
-    """The Python blocks of a reply; where there are several, those that define `run`."""
+    """The Python blocks of a reply; where there are several, those that define `run` or `ModelNew`."""
     found = _FENCED.findall(_THINKING.sub("", text.replace("\r\n", "\n")))
     blocks = [
         textwrap.dedent(body) if indent else body
@@ -90,7 +98,7 @@ def fenced_candidates(text: str) -> list[str]:
 
 
 def _runs(source: str) -> bool:
-    return re.search(r"^[ \t]*def run\b", source, re.M) is not None
+    return re.search(r"^[ \t]*(def run|class ModelNew)\b", source, re.M) is not None
 
 
 def _first_sentence(text: str) -> str:

@@ -61,7 +61,9 @@ class Actor:
         self._ray = ray
         self._name = name
         # With a processor each, agents past the core count would wait for ever. Ray names processes by class.
-        kind = ray.remote(num_cpus=0, **options)(type(name, (Host,), {"__module__": __name__}))
+        kind = ray.remote(num_cpus=0, enable_task_events=False, **options)(
+            type(name, (Host,), {"__module__": __name__})
+        )
         self._create = partial(kind.remote, make)
         self._handle = self._create()
         self._lock = threading.Lock()
@@ -160,9 +162,13 @@ class Actors:
         return [AgentSeat(actor, shares_files=self._embedded) for actor in actors]
 
     def examiners(self, contract: Contract, seats: int, allow_unsandboxed: bool) -> Examining:
+        return self.pool("Examiner", partial(Examiner, contract, allow_unsandboxed), seats)
+
+    def pool(self, name: str, make: Callable[[], object], seats: int) -> Any:
+        """Stands in for what `make` gives. A call goes to a free actor, of which there is one a processor."""
         idle: queue.LifoQueue[Actor] = queue.LifoQueue()
         for _ in range(max(1, min(seats, int(self._ray.cluster_resources().get("CPU", 1))))):
-            idle.put(self.actor("Examiner", partial(Examiner, contract, allow_unsandboxed), **self._spread))
+            idle.put(self.actor(name, make, **self._spread))
 
         def call(method: str, *arguments: Any) -> Any:
             actor = idle.get()
@@ -171,7 +177,7 @@ class Actors:
             finally:
                 idle.put(actor)
 
-        return cast(Examining, _Retrying(call, self._tell))
+        return _Retrying(call, self._tell)
 
     def kcoral(self, devices: Sequence[str], token: str | None, allow_unsandboxed: bool) -> Bench:
         """Its calls overlap only so that they can wait in its queue, which runs one job a device."""

@@ -19,6 +19,7 @@ from .library import Library
 from .population import Family
 from .roster import Enrolled, Roster
 from .run import Run
+from .stopping import Stop
 
 _FAILED_SUBMISSIONS = 4  # After so many, a fresh context does better.
 _ANSWER_CHARACTERS = 30_000
@@ -34,6 +35,7 @@ class Office:
     admission: Admission
     roster: Roster
     library: Library
+    defers: bool = False  # The first submission ends the run, and is judged at a later start.
 
 
 class AttemptDesk:
@@ -122,6 +124,10 @@ class AttemptDesk:
         if not self._take_place(while_draining=True):
             return Receipt(text="The run has no room for another candidate.", finished=True)
         admission, proposal = self._office.admission, self._proposal(source, approach, note)
+        if self._office.defers:
+            admission.keep(proposal)
+            self._run.halt.set(Stop.CANDIDATES)
+            return Receipt(text="Kept, to be judged later.", finished=True)
         if self._attempt.move == "tune":
             admitted = admission.admit(proposal)
         else:

@@ -9,7 +9,7 @@ import signal
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -38,6 +38,7 @@ from .search import Search
 from .settings import Settings
 from .steering import Steering
 from .stopping import Halt, Stop
+from .versions import versions
 
 _PACKAGES = ("shoal", "torch", "triton", "apache-tvm", "tirx-kernels", "nvidia-cuda-nvrtc", "ray", "litellm")
 _GREETING_TOKENS = 16
@@ -67,15 +68,21 @@ def drive(
     members = [enrol(member, environment) for member in settings.fleet.members]
     _refuse_the_impossible(contract, settings, [member for member, _ in members])
     token = settings.device_token.get_secret_value() if settings.device_token else None
-    secrets = [key.get_secret_value() for _, keys in members for key in keys.values()]
-    secrets += [token or "", *re.findall(r"://[^/@]*:([^/@]*)@", " ".join(settings.devices))]
+    secrets = secrets_of(members, settings)
     halt = Halt()
     try:
-        with _draining_on_signals(halt), open_run(contract, settings, halt, listener, secrets) as run:
+        with draining_on_signals(halt), open_run(contract, settings, halt, listener, secrets) as run:
             _start(run, members, prompter, library, token, on_open)
     except WriteFailed as error:
         halt.set(Stop.DISK_FULL, str(error))
     return Ended(halt.reason or Stop.EXHAUSTED, halt.detail)
+
+
+def secrets_of(members: Sequence[tuple[Member, Credentials]], settings: Settings) -> list[str]:
+    """What must stay out of the record."""
+    given = [settings.device_token, *(key for _, keys in members for key in keys.values())]
+    passwords = re.findall(r"://[^/@]*:([^/@]*)@", " ".join(settings.devices))
+    return [*(secret.get_secret_value() for secret in given if secret), *passwords]
 
 
 def _start(
@@ -96,12 +103,12 @@ def _start(
         stack.enter_context(answer_readers(run.folder, steering.services()))
         stack.callback(steering.close)
         ray = stack.enter_context(ray_cluster(settings.ray_address))
-        stack.enter_context(_draining_on_signals(halt))  # Ray has just put in a handler of its own.
+        stack.enter_context(draining_on_signals(halt))  # Ray has just put in a handler of its own.
         actors = stack.enter_context(
             closing(Actors(ray, run.journal.tell, embedded=not settings.ray_address))
         )
-        devices = settings.devices or (_default_device(contract, ray, settings),)
-        _record_start(run, devices)
+        devices = settings.devices or (default_device_of(contract, ray, settings),)
+        record_start(run, devices)
         bench = actors.kcoral(devices, token, settings.allow_unsandboxed)
         gate = Gate(
             contract, actors.examiners(contract, settings.fleet.seats, settings.allow_unsandboxed), bench
@@ -125,7 +132,12 @@ def _refuse_the_impossible(contract: Contract, settings: Settings, members: Sequ
     paid = [member for member in members if isinstance(member, ModelMember | CommandMember)]
     if not (paid or contract.seeds or settings.out.exists()):
         raise UsageError(f"the contract {contract.name} has no seeds to tune; add `seeds`, or name a --model")
-    for member in paid if settings.limits.usd else ():
+    if settings.limits.usd:
+        refuse_unpriced(paid)
+
+
+def refuse_unpriced(members: Sequence[Member]) -> None:
+    for member in members:
         if isinstance(member, ModelMember) and member.price is None:
             raise UsageError(
                 f"the model {member.label} has no known price, so --usd could never stop it. "
@@ -138,13 +150,13 @@ def _refuse_the_impossible(contract: Contract, settings: Settings, members: Sequ
             )
 
 
-def _default_device(contract: Contract, ray: Any, settings: Settings) -> str:
+def default_device_of(contract: Contract, ray: Any, settings: Settings) -> str:
     if settings.ray_address and contract.target != "cpu":
         return "cuda:0" if ray.cluster_resources().get("GPU") else "sim"
     return default_device(contract.target)
 
 
-def _record_start(run: Run, devices: Sequence[str]) -> None:
+def record_start(run: Run, devices: Sequence[str]) -> None:
     best = run.population.frontier.best
     measurement = best and run.store.candidate(best.id).measurement
     kinds = {name.partition(":")[0] for name in devices if "://" not in name}
@@ -158,17 +170,21 @@ def _record_start(run: Run, devices: Sequence[str]) -> None:
     described = run.settings.model_dump(
         mode="json", include={"fleet", "limits", "strategy", "allow_unsandboxed"}
     )
-    versions = {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}}
     run.journal.tell(
         "start",
         json.dumps(
             {
                 **described,
                 "devices": [re.sub(r"://[^/@]*@", "://", name) for name in devices],
-                "versions": versions,
+                "versions": _versions(),
             }
         ),
     )
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}, **versions()}
 
 
 def _greet_hosted_models(run: Run, roster: Roster) -> None:
@@ -194,7 +210,7 @@ def _greet_hosted_models(run: Run, roster: Roster) -> None:
 
 
 @contextmanager
-def _draining_on_signals(halt: Halt) -> Iterator[None]:
+def draining_on_signals(halt: Halt) -> Iterator[None]:
     def interrupt(*_: object) -> None:
         halt.interrupt()
 

@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -69,13 +69,18 @@ def population_of(record: Queries) -> Population:
 
 @contextmanager
 def open_run(
-    contract: Contract, settings: Settings, halt: Halt, listener: Listener, secrets: Iterable[str] = ()
+    contract: Contract,
+    settings: Settings,
+    halt: Halt,
+    listener: Listener,
+    secrets: Iterable[str] = (),
+    budget_of: Callable[..., Budget] = Budget,
 ) -> Iterator[Run]:
     folder = RunFolder(settings.out)
     with folder.locked(), open_store(folder, contract) as store:
         repository = Repository(folder, store.contract().to_yaml())
         repository.restore(store)
-        budget = Budget(settings.limits, store.spend(), halt, time.monotonic)
+        budget = budget_of(settings.limits, store.spend(), halt, time.monotonic)
         journal = Journal(store, budget, secrets, listener)
         yield Run(
             contract,

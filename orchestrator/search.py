@@ -20,7 +20,7 @@ from .bandit import MEMORY
 from .briefing import Briefing, fit_of, latest_notes
 from .desk import AttemptDesk, Office
 from .stopping import Stop
-from .strategy import STRATEGIES, Choice
+from .strategy import STRATEGIES, Choice, Strategy
 
 _IDLE_S = 0.1
 _TICK_S = 10
@@ -40,14 +40,16 @@ class Seat(Protocol):
 
 
 class Search:
-    def __init__(self, office: Office, prompter: Prompter, seats: Sequence[Seat]) -> None:
+    def __init__(
+        self, office: Office, prompter: Prompter, seats: Sequence[Seat], strategy: Strategy | None = None
+    ) -> None:
         self._office = office
         self._run = run = office.run
         self._seats = seats
         self._generator = random.Random(
             None if run.settings.seed is None else run.settings.seed + run.store.last_id()
         )
-        self._strategy = STRATEGIES[run.settings.strategy](self._generator)
+        self._strategy = strategy or STRATEGIES[run.settings.strategy](self._generator)
         self._briefing = Briefing(prompter, office.library, run.population, office.admission.candidate)
         self._bug: BaseException | None = None
         self._threads: list[threading.Thread] = []

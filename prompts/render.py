@@ -54,12 +54,28 @@ class Prompt(NamedTuple):
     zoo: tuple[str, ...]  # The entries whose source it shows.
 
 
+class ModuleProblem(NamedTuple):
+    """Asks for a `ModelNew`, as KernelBench does."""
+
+    source: str  # Empty for a contract that is not in that form.
+    backend: str
+
+
 class Prompter:
-    def __init__(self, contract: Contract, templates: Path | None = None) -> None:
+    def __init__(
+        self,
+        contract: Contract,
+        templates: Path | None = None,
+        *,
+        problem: ModuleProblem | None = None,
+        tuned: bool = True,
+    ) -> None:
         self._contract = contract
+        self._constants = {"problem": problem, "tuned": tuned}
+        ours = _TEMPLATES / "kernelbench" if problem else _TEMPLATES
         self._systems: dict[tuple[Interface, int], str] = {}
         self._environment = SandboxedEnvironment(
-            loader=jinja2.DictLoader(_read_templates(templates)),
+            loader=jinja2.DictLoader(_read_templates(ours, templates)),
             undefined=jinja2.StrictUndefined,
             trim_blocks=True,
             lstrip_blocks=True,
@@ -98,7 +114,7 @@ class Prompter:
         return self._systems[interface, limit]
 
     def _render(self, name: str, **values: object) -> str:
-        contract = self._contract
+        contract, values = self._contract, values | self._constants
         if name == "system.j2":
             values["contract_yaml"] = contract.to_yaml()
         try:
@@ -118,8 +134,8 @@ class Prompter:
             )
 
 
-def _read_templates(overrides: Path | None) -> dict[str, str]:
-    ours = {path.name: path.read_text() for path in _TEMPLATES.glob("*.j2")}
+def _read_templates(folder: Path, overrides: Path | None) -> dict[str, str]:
+    ours = {path.name: path.read_text() for path in folder.glob("*.j2")}
     if overrides is None:
         return ours
     theirs = {path.name: read_text(path) for path in overrides.glob("*.j2")}

@@ -1,0 +1,131 @@
+"""`shoal compare`: its options, and how they become a request."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from .options import Devices, Json, Target, Templates, Token, Unsandboxed, ZooFolders
+
+SUITE_HELP = "`starter`, a folder from `shoal import`, a raw suite, or a folder or file of contracts."
+
+
+class Protocol(StrEnum):
+    kernelbench = "kernelbench"
+    shoal = "shoal"
+
+
+class Backend(StrEnum):
+    triton = "triton"
+    cuda = "cuda"
+
+
+class Mode(StrEnum):
+    one_shot = "one-shot"
+    iterative = "iterative"
+    evolutionary = "evolutionary"
+
+
+class Stage(StrEnum):
+    all = "all"
+    generate = "generate"
+    evaluate = "evaluate"
+    report = "report"
+
+
+def compare(
+    suite: Annotated[str | None, Argument(metavar="SUITE", help=SUITE_HELP)] = None,
+    out: Annotated[Path | None, Option(help="Its folder. Default: shoal-runs/compare-SUITE.")] = None,
+    model: Annotated[list[str] | None, Option(help="A litellm name, PROVIDER/NAME. Repeat for each.")] = None,
+    api_base: Annotated[list[str] | None, Option(help="The URL behind every --model, or one each.")] = None,
+    price: Annotated[list[str] | None, Option(help="[MODEL=]IN,OUT: dollars per million tokens.")] = None,
+    command: Annotated[list[str] | None, Option(help="A coding CLI to enter, as for `run`.")] = None,
+    usd_per_attempt: Annotated[float | None, Option(help="What to set aside for a --command's task.")] = None,
+    fleet: Annotated[Path | None, Option(help="A YAML file of the models and commands to compare.")] = None,
+    protocol: Annotated[
+        Protocol | None, Option(help="Default: kernelbench for problems in its form, else shoal.")
+    ] = None,
+    backend: Annotated[Backend | None, Option(help="What kernelbench asks for. Default: triton.")] = None,
+    mode: Annotated[
+        Mode | None, Option(help="Default: one-shot under kernelbench, evolutionary under shoal.")
+    ] = None,
+    repeats: Annotated[int, Option(help="Samples of each model on each problem.")] = 1,
+    temperature: Annotated[float | None, Option(help="For every model. Default: the provider's.")] = None,
+    reasoning_effort: Annotated[str | None, Option(help="For every model.")] = None,
+    max_output_tokens: Annotated[int | None, Option(help="The longest reply, for every model.")] = None,
+    candidates: Annotated[int | None, Option(help="For each sample. Default: 10, or 1 in one-shot.")] = None,
+    usd_each: Annotated[float | None, Option(help="Dollars for each sample.")] = None,
+    tokens_each: Annotated[int | None, Option(help="Tokens for each sample.")] = None,
+    speedup: Annotated[float | None, Option(help="End a sample once this speedup is confirmed.")] = None,
+    plateau: Annotated[int | None, Option(help="End a sample after so many with no new best.")] = None,
+    usd: Annotated[float | None, Option(help="Never spend more than this in all.")] = None,
+    tokens: Annotated[int | None, Option(help="Never use more tokens than this in all.")] = None,
+    hours: Annotated[float | None, Option(help="Stop after this long in all.")] = None,
+    device_hours: Annotated[float | None, Option(help="Stop after this much device time in all.")] = None,
+    only: Annotated[list[str] | None, Option(help="Just these problems: a name, a glob, or 1:1-10.")] = None,
+    shrink: Annotated[bool, Option("--shrink", help="Import a raw suite at small sizes.")] = False,
+    allow_library: Annotated[
+        bool, Option("--allow-library", help="Allow every PyTorch operator under shoal too.")
+    ] = False,
+    stage: Annotated[Stage, Option(help="generate needs no device, and evaluate no model.")] = Stage.all,
+    shard: Annotated[str | None, Option(metavar="I/N", help="Work on this part of the problems.")] = None,
+    merge: Annotated[
+        list[Path] | None, Option(metavar="DIR", help="Copy this comparison into --out. Repeat for each.")
+    ] = None,
+    agents: Annotated[int | None, Option(help="How many samples are worked on at once. Default: 4.")] = None,
+    device: Devices = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Use this Ray cluster.")] = None,
+    target: Target = None,
+    templates: Templates = None,
+    zoo: ZooFolders = None,
+    token: Token = None,
+    seed: Annotated[int | None, Option(help="Of the search's choices. Test inputs stay secret.")] = None,
+    allow_unsandboxed: Unsandboxed = False,
+    json: Json = False,
+) -> None:
+    """Compare models on a suite at equal budgets. The same command resumes."""
+    from ..orchestrator.compare.request import Request, Shard, default_out, each_of, entrants_of
+    from ..orchestrator.settings import Settings, checked
+    from .standings import follow_comparison
+
+    sampling = {
+        "temperature": temperature,
+        "reasoning_effort": reasoning_effort,
+        "max_output_tokens": max_output_tokens,
+    }
+    settings = checked(
+        Settings,
+        out=out or default_out(suite),
+        fleet=entrants_of(
+            fleet, model or (), api_base or (), price or (), command or (), usd_per_attempt, agents, sampling
+        ),
+        limits={"usd": usd, "tokens": tokens, "hours": hours, "device_hours": device_hours},
+        devices=device or (),
+        device_token=token,
+        ray_address=ray,
+        templates=templates,
+        zoo=zoo or (),
+        allow_unsandboxed=allow_unsandboxed,
+        seed=seed,
+    )
+    request = checked(
+        Request,
+        settings=settings,
+        suite=suite,
+        only=only or (),
+        shrink=shrink,
+        target=target,
+        allow_library=allow_library,
+        protocol=protocol and protocol.value,
+        backend=backend and backend.value,
+        mode=mode and mode.value,
+        each=each_of(
+            candidates=candidates, usd=usd_each, tokens=tokens_each, speedup=speedup, plateau=plateau
+        ),
+        repeats=repeats,
+        stage=stage.value,
+        shard=None if shard is None else Shard.parse(shard),
+        merge=merge or (),
+    )
+    raise Exit(follow_comparison(request, json=json))

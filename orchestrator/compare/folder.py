@@ -1,0 +1,170 @@
+"""Where the parts of a comparison lie. Shards may work in one folder at once, so files appear by rename."""
+
+import fcntl
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...runs.folder import RunFolder
+from ...runs.reader import Reader
+from ...sandbox.errors import UsageError
+from .sample import Key, Sample, sample_of
+from .terms import FORMAT, Terms, slug_of
+
+_SAMPLE_FILE = "sample.json"
+
+
+def publish(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{secrets.token_hex(8)}.draft")
+    try:
+        draft.write_bytes(text.encode(errors="replace"))
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class ComparisonFolder:
+    path: Path
+
+    @property
+    def _terms(self) -> Path:
+        return self.path / "comparison.json"
+
+    @property
+    def exists(self) -> bool:
+        return self._terms.is_file()
+
+    @property
+    def suite(self) -> Path:
+        """Where a raw suite is imported to."""
+        return self.path / "suite"
+
+    def run(self, key: Key) -> Path:
+        return self.path / "runs" / slug_of(key.model) / key.problem / str(key.repeat)
+
+    def terms(self) -> Terms:
+        if not self.exists:
+            raise UsageError(f"{self.path} holds no comparison (it has no {self._terms.name})")
+        try:
+            stored = json.loads(self._terms.read_bytes())
+            if (found := stored["format"]) != FORMAT:
+                raise UsageError(
+                    f"{self._terms} has format {found}, and this Shoal reads {FORMAT}; upgrade it"
+                )
+            return Terms.model_validate(stored)
+        except (ValueError, KeyError, TypeError) as error:
+            raise UsageError(f"{self._terms} is damaged: {error}") from None
+
+    def agree(self, terms: Terms) -> Terms:
+        """Joins these terms with the folder's own, and keeps the result."""
+        with self.exclusively("terms"):
+            if self.exists:
+                stored = self.terms()
+                try:
+                    terms = stored.joined(terms)
+                except UsageError as error:
+                    raise UsageError(
+                        f"{self.path} holds a comparison on other terms: {error}. "
+                        "Keep to those, or choose another --out."
+                    ) from None
+            publish(self._terms, terms.model_dump_json(indent=1))
+        return terms
+
+    def drop_what_never_began(self) -> None:
+        """So that a start with a wrong name or setting pins nothing. Only for one who works here alone."""
+        if not self.exists:
+            return
+        terms = self.terms()
+        samples = self.samples(terms).values()
+        begun = [sample for sample in samples if sample.is_begun]
+        for sample in (sample for sample in samples if not sample.is_begun):
+            shutil.rmtree(self.run(sample.key))
+        if not begun:
+            return self._terms.unlink()
+        models, problems = {sample.model for sample in begun}, {sample.problem for sample in begun}
+        kept = {
+            "repeats": 1 + max(sample.repeat for sample in begun),
+            "hardware": terms.hardware if any(sample.tries for sample in begun) else None,
+            "entrants": tuple(entrant for entrant in terms.entrants if entrant.label in models),
+            "problems": tuple(problem for problem in terms.problems if problem.name in problems),
+        }
+        publish(self._terms, terms.model_copy(update=kept).model_dump_json(indent=1))
+
+    @contextmanager
+    def working(self, shard: str | None) -> Iterator[None]:
+        """Shards share the folder with one another, and a whole comparison with nobody."""
+        whole = fcntl.LOCK_EX if shard is None else fcntl.LOCK_SH
+        with (
+            self._lock("all", whole | fcntl.LOCK_NB),
+            self._lock(shard or "one", fcntl.LOCK_EX | fcntl.LOCK_NB),
+        ):
+            yield
+
+    @contextmanager
+    def exclusively(self, task: str) -> Iterator[None]:
+        """Waits while another shard does the same."""
+        with self._lock(task, fcntl.LOCK_EX):
+            yield
+
+    @contextmanager
+    def _lock(self, name: str, how: int) -> Iterator[None]:
+        if RunFolder(self.path).record.exists():
+            raise UsageError(f"{self.path} holds a single run; choose another --out")
+        (self.path / ".state").mkdir(parents=True, exist_ok=True)
+        with (self.path / ".state" / f"{name}.lock").open("a+") as lock:
+            try:
+                fcntl.flock(lock, how)
+            except BlockingIOError:
+                raise UsageError(f"another `shoal compare` is already working in {self.path}") from None
+            yield
+
+    def elapsed_s(self, shard: str | None) -> float:
+        with suppress(OSError, ValueError):
+            return float(self._clock(shard).read_text())
+        return 0.0
+
+    def keep_elapsed(self, shard: str | None, seconds: float) -> None:
+        publish(self._clock(shard), str(seconds))
+
+    def _clock(self, shard: str | None) -> Path:
+        return self.path / ".state" / f"{shard or 'all'}.seconds"
+
+    def keep(self, sample: Sample) -> None:
+        publish(self.run(sample.key) / _SAMPLE_FILE, sample.model_dump_json())
+
+    def forget(self, key: Key) -> None:
+        """Before the run goes on, so that a kill leaves no summary that is out of date."""
+        (self.run(key) / _SAMPLE_FILE).unlink(missing_ok=True)
+
+    def samples(self, terms: Terms) -> dict[Key, Sample]:
+        found = (self._sample(key, terms) for key in keys_of(terms))
+        return {sample.key: sample for sample in found if sample}
+
+    def _sample(self, key: Key, terms: Terms) -> Sample | None:
+        """The summary only saves opening the record, which is read when it is missing or damaged."""
+        path = self.run(key)
+        with suppress(OSError, ValueError):
+            sample = Sample.model_validate_json((path / _SAMPLE_FILE).read_bytes())
+            has_more_to_spend = sample.status == "finished" and sample.limits != terms.each
+            return sample.model_copy(update={"status": "unfinished"}) if has_more_to_spend else sample
+        if RunFolder(path).record.exists():
+            return sample_of(Reader(path), key, terms.each, "unfinished")
+        return None
+
+
+def keys_of(terms: Terms) -> list[Key]:
+    """In the order of work: whenever it stops, the models have done much the same problems."""
+    return [
+        Key(label, problem.name, repeat)
+        for repeat in range(terms.repeats)
+        for problem in terms.problems
+        if not problem.left_out
+        for label in terms.labels
+    ]

@@ -1,0 +1,103 @@
+"""The files that KernelBench's own scripts read: a folder for each model and level."""
+
+import itertools
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from statistics import fmean, pstdev
+from typing import Any
+
+from ...plan.measurement import Measurement
+from .metrics import Results, ks_of, mean_of, passing
+from .report import Report
+from .sample import Sample
+from .terms import Listing, slug_of
+
+
+def kernelbench_files(report: Report) -> Iterator[tuple[str, str]]:
+    """Each path, with its text. Kernels are written as soon as they are generated."""
+    listings = _numbered(report.terms.problems)
+    for (model, name, repeat), sample in report.samples.items():
+        problem = listings[name]
+        if sample.source:
+            file = f"level_{problem.level}_problem_{problem.problem_id}_sample_{repeat}_kernel.py"
+            yield f"{slug_of(model)}/level_{problem.level}/{file}", sample.source
+    for model, results in report.counted.items():
+        levels: defaultdict[int, dict[str, Sequence[Sample]]] = defaultdict(dict)
+        for name in sorted(results, key=lambda name: listings[name].problem_id or 0):
+            levels[listings[name].level or 0][name] = results[name]
+        for level, part in levels.items():
+            for file, content in _results(report, model, part, listings):
+                yield f"{slug_of(model)}/level_{level}/{file}", json.dumps(content, indent=1)
+
+
+def _numbered(problems: Sequence[Listing]) -> dict[str, Listing]:
+    """A problem with no level is of level 0, and one with no id of its own gets the next that is free."""
+    taken: set[tuple[int, int]] = set()
+    numbered = {}
+    for problem in sorted(problems, key=lambda problem: problem.problem_id is None):
+        level, first = problem.level or 0, 1 if problem.problem_id is None else problem.problem_id
+        id = next(id for id in itertools.count(first) if (level, id) not in taken)
+        taken.add((level, id))
+        numbered[problem.name] = problem.model_copy(update={"level": level, "problem_id": id})
+    return numbered
+
+
+def _results(
+    report: Report, model: str, results: Results, listings: dict[str, Listing]
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    stated = report.conditions()
+    stated["sampling"] = stated["sampling"][model]
+    brief = {name: stated[name] for name in ("protocol", "mode", "shrunk", "sampling", "hardware", "timing")}
+    by_id = {str(listings[name].problem_id): samples for name, samples in results.items()}
+    yield "eval_results.json", {id: [_entry(s, brief) for s in samples] for id, samples in by_id.items()}
+    ks = ks_of(results)
+    yield "pass_at_k_results.json", {
+        "averages": {f"avg_pass@{k}": mean_of(passing(k), results) for k in ks},
+        "metadata": stated,
+        "problems": {
+            id: {"total_samples": len(samples), "correct_samples": sum(s.correct for s in samples)}
+            | {f"pass@{k}": passing(k)(samples) for k in ks}
+            for id, samples in by_id.items()
+        },
+    }  # fmt: skip
+
+
+def _entry(sample: Sample, stated: dict[str, Any]) -> dict[str, Any]:
+    """Those scripts take any `runtime` for a measurement, so an estimate goes in the metadata alone."""
+    metadata = stated | {"problem": sample.problem, "unanalyzed": sample.unanalyzed}
+    runtime, statistics = -1.0, {}
+    if (timed := sample.measurement) is None:
+        metadata |= {"cause": sample.cause, "message": sample.message} if sample.cause else {}
+    else:
+        own_ms = sum(row.latency_us for row in timed.rows) / 1e3
+        baseline_ms = sum(row.baseline_us for row in timed.rows) / 1e3
+        if timed.cell.timing == "measured":
+            runtime, statistics = own_ms, _statistics(timed)
+            metadata |= {"baseline_runtime": baseline_ms, "speedup": timed.speedup}
+        else:
+            estimates = {"runtime": own_ms, "baseline_runtime": baseline_ms, "speedup": timed.speedup}
+            metadata |= {f"estimated_{name}": value for name, value in estimates.items()}
+    return {
+        "sample_id": sample.repeat,
+        "compiled": sample.compiled,
+        "correctness": sample.correct,
+        "metadata": metadata,
+        "runtime": runtime,
+        "runtime_stats": statistics,
+    }
+
+
+def _statistics(timed: Measurement) -> dict[str, Any]:
+    """Of one call on each row, in milliseconds."""
+    by_row = [row.samples_us or (row.latency_us,) for row in timed.rows]
+    times = [sum(trial) / 1e3 for trial in zip(*by_row, strict=False)]
+    return {
+        "mean": fmean(times),
+        "std": pstdev(times),
+        "min": min(times),
+        "max": max(times),
+        "num_trials": len(times),
+        "hardware": timed.cell.hardware,
+        "device": timed.cell.device,
+    }

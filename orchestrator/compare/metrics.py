@@ -1,0 +1,147 @@
+"""What each model achieved. Every problem weighs the same, and a failure counts as one."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from statistics import fmean, geometric_mean
+
+from ...plan.record import Record
+from .sample import Sample
+from .statistics import Interval, bootstrap, pass_at, score_of
+
+THRESHOLDS = (0.0, 0.5, 0.8, 1.0, 1.5, 2.0)  # KernelBench's.
+
+Results = Mapping[str, Sequence[Sample]]  # One model's, by problem and then by repeat.
+Measure = Callable[[Sequence[Sample]], float]  # Of one problem's samples.
+
+_KS = (1, 2, 3, 5, 10, 20, 50, 100)
+_CURVE_POINTS = 200
+
+
+class Faster(Record):
+    """The shares that are correct and more than p times as fast as the baseline, by p."""
+
+    mean: dict[str, float]  # Over the repeats.
+    first_sample: dict[str, float]  # As KernelBench's own script counts.
+    best_of_repeats: dict[str, float]  # As papers often do.
+
+
+class Standing(Record):
+    model: str
+    samples: int
+    solved: int
+    score: float
+    score_interval: Interval | None
+    compiled: float
+    correct: float
+    pass_at: dict[int, float]
+    faster: Faster
+    geomean_speedup: float | None  # Of the correct samples alone.
+    geomean_with_fallback: float  # Of all: where the kernel is wrong or slower, the baseline is used.
+    usd: float | None
+    tokens: int
+    usd_per_solved: float | None
+    tokens_per_solved: float | None
+    library_share: float | None
+    unanalyzed: int  # Of the solved.
+    untimed: int  # Likewise. They count as correct, and score nothing.
+    candidates: int
+    failures: dict[str, int]  # Candidates, by cause.
+    kernelbench_would_pass: dict[str, int]  # Those of them that its own check passes.
+    kernelbench_unknown: int  # Those on which its check could not be run.
+    score_by_usd: tuple[tuple[float, float], ...]  # The mean score had each sample stopped at that spend.
+    score_by_tokens: tuple[tuple[float, float], ...]
+
+
+def score(samples: Sequence[Sample]) -> float:
+    return fmean(score_of(sample.speedup) for sample in samples)
+
+
+def passing(k: int) -> Measure:
+    return lambda samples: pass_at(k, len(samples), sum(sample.correct for sample in samples))
+
+
+def faster_than(p: float) -> Measure:
+    return lambda samples: fmean((sample.speedup or 0) > p if p else sample.correct for sample in samples)
+
+
+def log_with_fallback(samples: Sequence[Sample]) -> float:
+    return fmean(math.log(max(1.0, sample.speedup or 0)) for sample in samples)
+
+
+def mean_of(measure: Measure, results: Results) -> float:
+    return fmean(map(measure, results.values()))
+
+
+def ks_of(results: Results) -> list[int]:
+    fewest = min(map(len, results.values()))
+    return sorted({fewest, *(k for k in _KS if k < fewest)})
+
+
+def standing_of(model: str, results: Results) -> Standing:
+    samples = [sample for group in results.values() for sample in group]
+    solved = [sample for sample in samples if sample.correct]
+    rejected = [each for sample in samples for each in sample.tries if each.cause]
+    is_priced = all(sample.usd is not None for sample in samples)
+    usd, tokens = sum(sample.usd or 0.0 for sample in samples), sum(sample.tokens for sample in samples)
+    speedups = [sample.speedup for sample in solved if sample.speedup]
+    shares = [share for sample in solved if (share := sample.library_share) is not None]
+    return Standing(
+        model=model,
+        samples=len(samples),
+        solved=len(solved),
+        score=mean_of(score, results),
+        score_interval=bootstrap([score(group) for group in results.values()]),
+        compiled=mean_of(lambda group: fmean(sample.compiled for sample in group), results),
+        correct=mean_of(passing(1), results),
+        pass_at={k: mean_of(passing(k), results) for k in ks_of(results)},
+        faster=_faster(results),
+        geomean_speedup=geometric_mean(speedups) if speedups else None,
+        geomean_with_fallback=math.exp(mean_of(log_with_fallback, results)),
+        usd=usd if is_priced else None,
+        tokens=tokens,
+        usd_per_solved=usd / len(solved) if solved and is_priced else None,
+        tokens_per_solved=tokens / len(solved) if solved else None,
+        library_share=fmean(shares) if shares else None,
+        unanalyzed=sum(sample.unanalyzed for sample in solved),
+        untimed=len(solved) - len(speedups),
+        candidates=sum(len(sample.tries) for sample in samples),
+        failures=_tally([*(each.cause for each in rejected), *(s.cause for s in samples if not s.tries)]),
+        kernelbench_would_pass=_tally(each.cause for each in rejected if each.passes_kernelbench),
+        kernelbench_unknown=sum(each.passes_kernelbench is None for each in rejected),
+        score_by_usd=_score_by("usd", results) if is_priced else (),
+        score_by_tokens=_score_by("tokens", results),
+    )
+
+
+def _faster(results: Results) -> Faster:
+    def shares(pick: Callable[[Sequence[Sample]], Sequence[Sample]]) -> dict[str, float]:
+        picked = {problem: pick(group) for problem, group in results.items()}
+        return {f"{p:g}": mean_of(faster_than(p), picked) for p in THRESHOLDS}
+
+    return Faster(
+        mean=shares(lambda group: group),
+        first_sample=shares(lambda group: group[:1]),
+        best_of_repeats=shares(
+            lambda group: [max(group, key=lambda sample: (sample.correct, sample.speedup or 0))]
+        ),
+    )
+
+
+def _tally(causes: Iterable[str]) -> dict[str, int]:
+    return dict(Counter(causes).most_common())
+
+
+def _score_by(unit: str, results: Results) -> tuple[tuple[float, float], ...]:
+    gains: dict[float, float] = {0.0: 0.0}
+    for group in results.values():
+        for sample in group:
+            reached = 0.0
+            gains.setdefault(getattr(sample, unit), 0.0)
+            for each in (each for each in sample.tries if each.best_speedup is not None):
+                spend, gain = getattr(each, unit), score_of(each.best_speedup) - reached
+                gains[spend] = gains.get(spend, 0.0) + gain / len(group) / len(results)
+                reached += gain
+    total = 0.0
+    curve = [(spend, total := total + gains[spend]) for spend in sorted(gains)]
+    return (*curve[:-1][:: math.ceil(len(curve) / _CURVE_POINTS)], curve[-1])

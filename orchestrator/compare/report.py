@@ -1,0 +1,156 @@
+"""From the samples to the result: which of them count, what is left out, and the figures."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .differences import Difference, difference_of
+from .folder import keys_of
+from .metrics import Results, Standing, standing_of
+from .sample import Key, Sample
+from .terms import FORMAT, Terms, budget_of, sampling_of
+
+
+@dataclass(frozen=True)
+class Report:
+    terms: Terms
+    samples: Mapping[Key, Sample]  # All that exist, counted or not.
+    counted: Mapping[str, Results]  # By model.
+    left_out: Mapping[str, str]  # Problems, each with its reason.
+    standings: list[Standing]  # The highest score first.
+    differences: list[Difference]
+
+    @property
+    def problems(self) -> list[str]:
+        return [problem.name for problem in self.terms.problems if problem.name not in self.left_out]
+
+    @property
+    def is_measured(self) -> bool:
+        return self.terms.hardware is not None and self.terms.hardware.timing == "measured"
+
+    @property
+    def faster_name(self) -> str:
+        """The benchmark's own name is kept for times that were measured."""
+        return "fast_p" if self.is_measured else "estimated_faster"
+
+    @property
+    def statuses(self) -> Counter[str]:
+        return Counter(
+            self.samples[key].status if key in self.samples else "unfinished" for key in keys_of(self.terms)
+        )
+
+    @property
+    def is_complete(self) -> bool:
+        return not self.statuses.keys() - {"finished", "left_out"}
+
+    @property
+    def lost_usd(self) -> float:
+        """The most that calls can have cost whose answers a kill cut off."""
+        lost = (s.spent.usd - s.usd for s in self.samples.values() if s.usd is not None)
+        return max(0.0, round(sum(lost), 9))
+
+    @property
+    def baselines(self) -> list[str]:
+        return sorted({s.measurement.cell.baseline for s in self.samples.values() if s.measurement})
+
+    def is_counted(self, key: Key) -> bool:
+        return any(s.repeat == key.repeat for s in self.counted[key.model].get(key.problem, ()))
+
+    def conditions(self) -> dict[str, Any]:
+        """What every table must state."""
+        terms = self.terms
+        return {
+            "suite": terms.suite,
+            "shrunk": terms.shrunk,
+            "protocol": terms.protocol,
+            "backend": terms.backend,
+            "own_templates": bool(terms.prompts),
+            "mode": terms.mode,
+            "budget": budget_of(terms.each),
+            "repeats": terms.repeats,
+            "hardware": terms.hardware and terms.hardware.name,
+            "timing": terms.hardware and terms.hardware.timing,
+            "sampling": {entrant.label: sampling_of(entrant) for entrant in terms.entrants},
+            "left_out": dict(self.left_out),
+        }
+
+    def as_json(self) -> dict[str, Any]:
+        def named(fields: dict[str, Any]) -> dict[str, Any]:
+            return {self.faster_name if key == "faster" else key: value for key, value in fields.items()}
+
+        differences = [difference.model_dump(mode="json") for difference in self.differences]
+        return {
+            "format": FORMAT,
+            **self.conditions(),
+            "baselines": self.baselines,
+            "complete": self.is_complete,
+            "statuses": dict(self.statuses),
+            "problems": self.problems,
+            "models": [named(standing.model_dump(mode="json")) for standing in self.standings],
+            "differences": [each | {"gaps": named(each["gaps"])} for each in differences],
+            "faults": [
+                {**s.key._asdict(), "overcome": s.status != "fault", "reason": s.reason, "faults": s.faults}
+                for s in self.samples.values()
+                if s.faults or s.status == "fault"
+            ],
+            "usd": sum(sample.spent.usd for sample in self.samples.values()),
+            "lost_usd": self.lost_usd,
+        }
+
+
+def report_of(terms: Terms, samples: Mapping[Key, Sample]) -> Report:
+    """A repeat of a problem counts once every model has finished it, so that all face the same set."""
+    counted: dict[str, dict[str, list[Sample]]] = {label: {} for label in terms.labels}
+    left_out: dict[str, str] = {}
+    for problem in terms.problems:
+        rounds = [
+            [samples.get(Key(label, problem.name, repeat)) for label in terms.labels]
+            for repeat in range(terms.repeats)
+        ]
+        whole = [each for each in rounds if all(sample and sample.status == "finished" for sample in each)]
+        for sample in filter(None, itertools.chain(*whole)):
+            counted[sample.model].setdefault(problem.name, []).append(sample)
+        if not whole:
+            left_out[problem.name] = problem.left_out or _hindrance(
+                list(filter(None, itertools.chain(*rounds)))
+            )
+    standings = [standing_of(label, results) for label, results in counted.items() if results]
+    standings.sort(key=lambda standing: (-round(standing.score, 12), -standing.correct))
+    differences = [
+        difference_of(a.model, b.model, counted[a.model], counted[b.model], math.comb(len(standings), 2))
+        for a, b in itertools.combinations(standings, 2)
+    ]
+    return Report(terms, samples, counted, left_out, standings, differences)
+
+
+def _hindrance(samples: list[Sample]) -> str:
+    by_status = {sample.status: sample for sample in samples}
+    if unusable := by_status.get("left_out"):
+        return unusable.reason
+    if faulty := by_status.get("fault"):
+        return f"a fault kept {faulty.model} from being judged: {faulty.reason}"
+    return "not evaluated yet" if "generated" in by_status else "not finished yet"
+
+
+def outline_of(sample: Sample) -> dict[str, Any]:
+    """One flat row."""
+    return {
+        **sample.key._asdict(),
+        "status": sample.status,
+        "compiled": sample.compiled,
+        "correct": sample.correct,
+        "timing": sample.measurement and sample.measurement.cell.timing,
+        "speedup": sample.speedup,
+        "unanalyzed": sample.unanalyzed,
+        "library_share": sample.library_share,
+        "cause": sample.cause,
+        "message": sample.message,
+        "candidates": len(sample.tries),
+        "kernelbench_would_pass": sum(bool(each.passes_kernelbench) for each in sample.tries),
+        "usd": sample.usd,
+        "tokens": sample.tokens,
+        "served_by": " ".join(sample.served_by),
+    }

@@ -1,0 +1,132 @@
+"""What a user asks of a comparison, and the defaults for what they leave unsaid."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import Field
+
+from ...agents.members import CommandMember, ModelMember
+from ...plan.record import Record
+from ...sandbox.errors import UsageError
+from ..settings import Fleet, Limits, Settings, checked, fleet_of
+from .terms import Backend, Entrant, Mode, Protocol, slug_of
+
+DEFAULT_CANDIDATES = 10
+MAX_REPEATS = 1000
+
+Stage = Literal["all", "generate", "evaluate", "report"]
+
+
+class Shard(NamedTuple):
+    number: int  # From 1.
+    of: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Shard":
+        """0 stands for n, so that a job array may count from either."""
+        parts = re.fullmatch(r"\s*([0-9]{1,6})\s*/\s*([0-9]{1,6})\s*", text)
+        if not parts or int(parts[1]) > int(parts[2]) or not int(parts[2]):
+            raise UsageError(f"--shard {text}: write I/N with I from 1 to N, such as 2/4")
+        return cls(int(parts[1]) or int(parts[2]), int(parts[2]))
+
+    @property
+    def name(self) -> str:
+        return f"shard-{self.number}-of-{self.of}"
+
+    def part(self, names: Sequence[str]) -> list[str]:
+        return sorted(names)[self.number - 1 :: self.of]
+
+
+class Request(Record):
+    settings: Settings  # Its `out` is the comparison's, and its limits are totals.
+    suite: str | None = None
+    only: tuple[str, ...] = ()
+    shrink: bool = False
+    target: str | None = None
+    allow_library: bool = False
+    protocol: Protocol | None = None
+    backend: Backend | None = None
+    mode: Mode | None = None
+    each: Limits = Limits()
+    repeats: Annotated[int, Field(ge=1, le=MAX_REPEATS)] = 1
+    stage: Stage = "all"
+    shard: Shard | None = None
+    merge: tuple[Path, ...] = ()
+
+    @property
+    def calls_models(self) -> bool:
+        return self.stage in ("all", "generate") and not self.merge
+
+    def mode_under(self, protocol: Protocol) -> Mode:
+        if self.mode is not None:
+            mode = self.mode
+        elif self.stage == "generate":
+            mode = "one-shot"
+        elif protocol == "shoal":
+            mode = "evolutionary"
+        else:
+            mode = "iterative" if (self.each.candidates or 1) > 1 else "one-shot"
+        if self.stage == "generate" and mode != "one-shot":
+            raise UsageError(f"the mode {mode} needs each result as it comes, so it cannot --stage generate")
+        return mode
+
+    def budget_in(self, mode: Mode) -> Limits:
+        if mode == "one-shot" and (self.each.candidates or 1) > 1:
+            raise UsageError("a one-shot sample is one candidate; ask for more samples with --repeats")
+        if mode != "one-shot" and self.each.is_bounded:
+            return self.each
+        return self.each.model_copy(update={"candidates": 1 if mode == "one-shot" else DEFAULT_CANDIDATES})
+
+
+def default_out(suite: str | None) -> Path:
+    if suite is None:
+        raise UsageError("name a SUITE and its models (--model A --model B), or the --out of a comparison")
+    return Path("shoal-runs") / f"compare-{slug_of(Path(suite).resolve().stem)}"
+
+
+def each_of(**limits: float | None) -> Limits:
+    try:
+        return checked(Limits, **limits)
+    except UsageError as error:
+        raise UsageError(re.sub("^--(usd|tokens)", r"\g<0>-each", str(error))) from None
+
+
+def fitted(entrant: Entrant, protocol: Protocol, mode: Mode) -> Entrant:
+    """Only Shoal's own loop has tools. Otherwise each reply is one candidate."""
+    if protocol == "shoal" and mode != "one-shot":
+        return entrant
+    if isinstance(entrant, CommandMember):
+        raise UsageError(
+            f"{entrant.label} works with tools, so it needs --protocol shoal and no one-shot mode"
+        )
+    return entrant.model_copy(update={"tools": False, "max_turns": 1})
+
+
+def entrants_of(
+    file: Path | None,
+    models: Sequence[str],
+    api_bases: Sequence[str],
+    prices: Sequence[str],
+    commands: Sequence[str],
+    usd_per_attempt: float | None,
+    agents: int | None,
+    sampling: dict[str, Any],
+) -> Fleet:
+    """As for a run; but each model may have its own address, and one named twice meets itself."""
+    if len(api_bases) > 1 and len(api_bases) != len(models):
+        raise UsageError("give one --api-base for all the models, or one for each, in their order")
+    fleet = fleet_of(file, models, next(iter(api_bases), None), prices, commands, usd_per_attempt, agents)
+    by_label, seen = {member.label: member for member in fleet.models}, Counter[str]()
+    members = [member.model_dump() for member in fleet.models if member.label not in models]
+    for position, name in enumerate(models):
+        seen[name] += 1
+        members.append(
+            by_label[name].model_dump() | {"name": f"{name}#{seen[name]}" if seen[name] > 1 else ""}
+        )
+        if len(api_bases) > 1:
+            members[-1]["api_base"] = api_bases[position]
+    common = {name: value for name, value in sampling.items() if value is not None}
+    return checked(Fleet, **dict(fleet) | {"models": [checked(ModelMember, **m | common) for m in members]})

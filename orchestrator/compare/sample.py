@@ -1,0 +1,165 @@
+"""One model's work on one problem, once: what the tables need of a run's record."""
+
+from typing import Literal, NamedTuple
+
+from ...plan.finding import gravest_first, passes
+from ...plan.measurement import Measurement
+from ...plan.record import Record
+from ...runs.queries import Queries
+from ...runs.rows import Candidate, Spend
+from ..settings import Limits
+from .terms import FORMAT
+
+# `generated` waits for a device. `fault` and `left_out` are tried again at each start.
+Status = Literal["finished", "generated", "unfinished", "fault", "left_out"]
+
+KERNELBENCH_EVENT = "kernelbench_check"  # Its text is a candidate's id, and `passed`, `failed` or `unknown`.
+_MESSAGE_CHARACTERS = 300
+_SPEND_BY_ATTEMPT = """
+    SELECT attempt, coalesce(sum(usd), 0) AS usd, sum(tokens) AS tokens FROM spend
+    WHERE settled GROUP BY attempt"""
+
+
+class Key(NamedTuple):
+    model: str
+    problem: str
+    repeat: int  # From 0, as KernelBench counts its samples.
+
+
+class Try(Record):
+    """A candidate that was judged."""
+
+    id: int
+    compiled: bool
+    cause: str = ""  # Of its rejection, if it was rejected.
+    message: str = ""
+    passes_kernelbench: bool | None = None  # Asked only of those that were rejected.
+    best_speedup: float | None = None  # Set where it became the run's best.
+    usd: float = 0.0  # Spent by the end of its attempt.
+    tokens: int = 0
+
+
+class Sample(Record):
+    format: int = FORMAT
+    model: str
+    problem: str
+    repeat: int
+    status: Status
+    reason: str = ""
+    began: float | None = None  # The run's clock at its first attempt, which tells two runs apart.
+    limits: Limits = Limits()
+    spent: Spend = Spend()  # As limits count it: a call whose answer was lost counts at its worst.
+    usd: float | None = 0.0  # Of the answered calls. None: the model has no price.
+    tokens: int = 0
+    tries: tuple[Try, ...] = ()
+    faults: tuple[str, ...] = ()  # Those that were overcome as well.
+    adapted: tuple[str, ...] = ()  # Settings that the provider forced a change of.
+    served_by: tuple[str, ...] = ()
+    source: str = ""  # The best candidate's, or else the last one's.
+    measurement: Measurement | None = None  # The best candidate's.
+    unanalyzed: bool = False
+
+    @property
+    def key(self) -> Key:
+        return Key(self.model, self.problem, self.repeat)
+
+    @property
+    def is_begun(self) -> bool:
+        return bool(self.spent.tokens or self.spent.usd or self.tries)
+
+    @property
+    def speedup(self) -> float | None:
+        return self.measurement and self.measurement.speedup
+
+    @property
+    def correct(self) -> bool:
+        """One that runs whole on the processor can be correct on `sim`, and yet have no time."""
+        return any(not each.cause for each in self.tries)
+
+    @property
+    def compiled(self) -> bool:
+        return any(each.compiled for each in self.tries)
+
+    @property
+    def cause(self) -> str:
+        if self.correct or self.status != "finished":
+            return ""
+        return self.tries[-1].cause if self.tries else "out_of_budget"
+
+    @property
+    def message(self) -> str:
+        return self.tries[-1].message if self.tries and self.cause else self.reason
+
+    @property
+    def library_share(self) -> float | None:
+        if self.measurement is None:
+            return None
+        rows = self.measurement.rows
+        return sum(row.library_share * row.latency_us for row in rows) / sum(row.latency_us for row in rows)
+
+
+def is_unjudged(candidate: Candidate) -> bool:
+    """The machine failed on it, which says nothing of the model."""
+    return candidate.stage == "agent" and any(f.kind == "fault" for f in candidate.latest.findings)
+
+
+def kernelbench_checks(record: Queries) -> dict[int, bool | None]:
+    said = (event.text.split() for event in record.events(KERNELBENCH_EVENT))
+    return {int(id): {"passed": True, "failed": False}.get(word) for id, word in said}
+
+
+def sample_of(record: Queries, key: Key, limits: Limits, status: Status, reason: str = "") -> Sample:
+    judged = [c for c in record.candidates() if not is_unjudged(c) and c.move != "person"]
+    correct = [candidate for candidate in judged if not rejection_of(candidate)[0]]
+    best = max(correct, key=lambda candidate: (candidate.promoted, candidate.id), default=None)
+    sources = [each.source for each in (*judged, *(s.proposal for s in record.waiting_submissions()))]
+    paid = record.query(_SPEND_BY_ATTEMPT)
+    served = record.query("SELECT DISTINCT served_by FROM charges WHERE served_by IS NOT NULL ORDER BY 1")
+    return Sample(
+        **key._asdict(),
+        status=status,
+        reason=reason,
+        began=first.elapsed_s if (first := record.attempt(1)) else None,
+        limits=limits,
+        spent=record.spend(),
+        usd=None if record.unpriced_calls() else sum(row["usd"] for row in paid),
+        tokens=sum(row["tokens"] for row in paid),
+        tries=tuple(_tries(record, judged, paid)),
+        faults=tuple(event.text for kind in ("fault", "retry", "pause") for event in record.events(kind)),
+        adapted=tuple(event.text for event in record.events("adapt")),
+        served_by=tuple(row["served_by"] for row in served),
+        source=best.source if best else next(filter(None, reversed(sources)), ""),
+        measurement=best and best.measurement,
+        unanalyzed=best is not None and best.latest.unanalyzed,
+    )
+
+
+def _tries(record: Queries, judged: list[Candidate], paid: list[dict[str, float]]) -> list[Try]:
+    checks = kernelbench_checks(record)
+    cut_off = record.query("SELECT attempt FROM messages WHERE details LIKE '%\"cut_off\": true%'")
+    tries = []
+    for candidate in judged:
+        so_far = [row for row in paid if (row["attempt"] or 0) <= (candidate.attempt or 0)]
+        cause, message = rejection_of(candidate)
+        if cause == "no_submission" and {"attempt": candidate.attempt} in cut_off:
+            cause, message = "cut_off", "the reply reached its limit of tokens before it held a candidate"
+        tries.append(
+            Try(
+                id=candidate.id,
+                compiled=candidate.stage in ("analysis", "device") or cause in ("policy", "mismatch"),
+                cause=cause,
+                message=message[:_MESSAGE_CHARACTERS],
+                passes_kernelbench=checks.get(candidate.id),
+                best_speedup=candidate.speedup if candidate.promoted else None,
+                usd=sum(row["usd"] for row in so_far),
+                tokens=int(sum(row["tokens"] for row in so_far)),
+            )
+        )
+    return tries
+
+
+def rejection_of(candidate: Candidate) -> tuple[str, str]:
+    if candidate.latest.admitted or passes(candidate.verdict):
+        return "", ""
+    first = gravest_first(candidate.latest.findings)[0]
+    return first.kind if first.severity == "error" else f"{first.kind} (incomplete)", first.message

@@ -1,0 +1,94 @@
+"""The result as CSV. Names and messages come from other people, so none may open as a formula."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from .folder import keys_of
+from .report import Report, outline_of
+from .sample import Key, Sample
+
+Row = dict[str, Any]
+
+_BLANKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u200b\ufeff]+")
+# Where the list separator is a semicolon, a new cell starts after each, whatever the quotes.
+_FORMULA = re.compile(r"(^|;)(?=[ \"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+
+
+def spreadsheets(report: Report) -> dict[str, str]:
+    """By the names of their files."""
+    sheets = {"models.csv": _models, "differences.csv": _differences, "samples.csv": _samples}
+    return {name: as_csv(list(rows(report))) for name, rows in sheets.items()}
+
+
+def as_csv(rows: list[Row]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerows(map(_inert, line) for line in [*rows[:1], *(row.values() for row in rows)])
+    return text.getvalue()
+
+
+def _inert(value: object) -> object:
+    return _FORMULA.sub(r"\1'", _BLANKS.sub(" ", value).strip()) if isinstance(value, str) else value
+
+
+def _conditions(report: Report, *models: str) -> Row:
+    stated = report.conditions()
+    sampling = " | ".join(stated["sampling"][model] for model in models)
+    return stated | {"sampling": sampling, "left_out": " ".join(report.left_out)}
+
+
+def _models(report: Report) -> Iterator[Row]:
+    for standing in report.standings:
+        low, high = standing.score_interval or (None, None)
+        faster = "fast_{}" if report.is_measured else "estimated_above_{}x"
+        yield {
+            **{name: value for name, value in standing if isinstance(value, str | int | float | None)
+               and name != "score_interval"},
+            "score_low": low,
+            "score_high": high,
+            **{f"pass@{k}": share for k, share in standing.pass_at.items()},
+            **{faster.format(p): share for p, share in standing.faster.mean.items()},
+            "failures": _listed(standing.failures),
+            "kernelbench_would_pass": _listed(standing.kernelbench_would_pass),
+            **_conditions(report, standing.model),
+        }  # fmt: skip
+
+
+def _listed(counts: dict[str, int]) -> str:
+    return ", ".join(f"{cause}: {count}" for cause, count in counts.items())
+
+
+def _differences(report: Report) -> Iterator[Row]:
+    faster = "fast_1" if report.is_measured else "estimated_above_1x"
+    for difference in report.differences:
+        for name, gap in difference.gaps.items():
+            low, high = gap.interval or (None, None)
+            yield {
+                **difference.model_dump(exclude={"gaps"}),
+                "metric": faster if name == "faster" else name,
+                **gap.model_dump(exclude={"interval"}),
+                "low": low,
+                "high": high,
+                **_conditions(report, difference.first, difference.second),
+            }
+
+
+def _samples(report: Report) -> Iterator[Row]:
+    """The problems that were left out have rows of their own, and no column."""
+    terms = report.terms
+    stated = {label: _conditions(report, label) for label in terms.labels}
+    unset = [
+        Sample(**Key(label, problem.name, 0)._asdict(), status="left_out", reason=problem.left_out)
+        for problem in terms.problems
+        if problem.left_out
+        for label in terms.labels
+    ]
+    planned = [
+        report.samples.get(key) or Sample(**key._asdict(), status="unfinished") for key in keys_of(terms)
+    ]
+    for sample in (*planned, *unset):
+        conditions = {name: value for name, value in stated[sample.model].items() if name != "left_out"}
+        yield outline_of(sample) | {"counted": report.is_counted(sample.key)} | conditions

@@ -1,0 +1,108 @@
+"""What all the samples of one problem share, and the examiners that serve every problem."""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any, cast
+
+from cachetools import LRUCache
+
+from ...compiler.builder import Builder
+from ...contracts import Contract, reference_workers
+from ...contracts.importers import problem_text
+from ...kcoral.job import Bench
+from ...prompts.render import ModuleProblem, Prompter
+from ...sandbox.errors import MachineFault, UsageError
+from ..examiner import Examiner, Examining
+from ..gate import Gate
+from ..library import Library
+from ..settings import Settings
+from .suite import Problem
+from .terms import Terms
+
+_EXAMINERS_KEPT = 4
+
+
+class _Closing(LRUCache[str, Examiner]):
+    def popitem(self) -> tuple[str, Examiner]:
+        key, examiner = super().popitem()
+        examiner.close()
+        return key, examiner
+
+
+class Examiners:
+    """Lives in an actor. Its warm builder and reference workers pass from one contract to the next."""
+
+    def __init__(self, allow_unsandboxed: bool) -> None:
+        self._examiner_of = partial(
+            Examiner,
+            allow_unsandboxed=allow_unsandboxed,
+            builder=Builder(allow_unsandboxed=allow_unsandboxed),
+            workers=reference_workers(allow_unsandboxed=allow_unsandboxed),
+        )
+        self._recent = _Closing(_EXAMINERS_KEPT)
+
+    def ask(self, digest: str, contract: Contract, method: str, *arguments: Any) -> Any:
+        if digest not in self._recent:
+            self._recent[digest] = self._examiner_of(contract)
+        return getattr(self._recent[digest], method)(*arguments)
+
+
+class _ExaminerOf:
+    def __init__(self, examiners: Examiners | None, contract: Contract) -> None:
+        self._examiners = examiners
+        self._about = contract.digest, contract
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        if self._examiners is None:
+            raise MachineFault("nothing is judged while generating")
+        return partial(self._examiners.ask, *self._about, method)
+
+
+class Stand:
+    def __init__(
+        self,
+        problem: Problem,
+        terms: Terms,
+        settings: Settings,
+        examiners: Examiners | None,
+        bench: Bench | None,
+    ) -> None:
+        assert problem.contract is not None
+        contract = self.contract = problem.contract
+        self.gate = Gate(contract, cast(Examining, _ExaminerOf(examiners, contract)), bench)
+        has_zoo = terms.protocol == "shoal"
+        self.library = Library(
+            contract, settings.zoo, lambda entry: has_zoo and entry.source not in problem.answers
+        )
+        is_module = contract.origin is not None and contract.origin.suite == "kernelbench"
+        asked = terms.backend and ModuleProblem(problem_text(contract) if is_module else "", terms.backend)
+        tuned = has_tuner(terms)
+        self.prompter = Prompter(contract, settings.templates, problem=asked or None, tuned=tuned)
+        self._lock = threading.Lock()
+        self._objection: str | None = None
+        self._checked: dict[int, bool | None] = {}
+
+    def screen(self) -> None:
+        """Raises if the problem cannot tell right from wrong, or cannot run here. Nothing is paid before."""
+        with self._lock:
+            if self._objection is None:
+                try:
+                    weaknesses = self.gate.weaknesses()
+                    self._objection = f"degenerate: {'; '.join(weaknesses)}" if weaknesses else ""
+                except UsageError as error:
+                    self._objection = str(error)
+        if self._objection:
+            raise UsageError(self._objection)
+
+    def passes_kernelbench(self, source: str, client: str) -> bool | None:
+        if hash(source) not in self._checked:
+            try:
+                self._checked[hash(source)] = self.gate.passes_kernelbench(source, client)
+            except (UsageError, MachineFault):
+                return None
+        return self._checked[hash(source)]
+
+
+def has_tuner(terms: Terms) -> bool:
+    return (terms.protocol, terms.mode) == ("shoal", "evolutionary")

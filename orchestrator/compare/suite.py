@@ -1,0 +1,134 @@
+"""From what the user names to the problems that are set, and those that are left out."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ...contracts import Contract, catalog_names, load_contract
+from ...contracts.importers import SUITES, Options, import_suite
+from ...contracts.importers.entries import picked
+from ...contracts.importers.shelf import imported_in
+from ...sandbox.errors import UsageError
+from .folder import ComparisonFolder
+from .request import Request
+from .terms import Listing, Protocol
+
+_CONTRACT_SUFFIXES = (".yaml", ".yml")
+_REASON_CHARACTERS = 300
+
+
+class Problem(NamedTuple):
+    listing: Listing
+    contract: Contract | None = None  # None if it is left out.
+    shrunk: bool = False
+    answers: frozenset[str] = frozenset()  # The sources of its seeds, which no model may see.
+
+
+def problems_of(request: Request, folder: ComparisonFolder, tell: Callable[[str], None]) -> list[Problem]:
+    suite = request.suite or ""
+    if files := _contract_files(suite):
+        found = [_loaded(file, request) for file in files]
+        wanted = picked([problem.listing for problem in found], request.only)
+        found = [problem for problem in found if problem.listing in wanted]
+    else:
+        with folder.exclusively("import"):
+            found = list(_imported(suite, request, folder, tell))
+    if not any(problem.contract for problem in found):
+        reasons = "".join(f"\n  {each.listing.name}: {each.listing.left_out}" for each in found[:10])
+        raise UsageError(f"no problem of {suite} can be set:{reasons}")
+    return _named_apart(found)
+
+
+def protocol_for(problems: list[Problem]) -> Protocol:
+    origins = [problem.contract.origin for problem in problems if problem.contract]
+    return "kernelbench" if all(origin and origin.suite == "kernelbench" for origin in origins) else "shoal"
+
+
+def as_set(problem: Problem, *, allow_library: bool) -> Problem:
+    """Without its seeds: every model starts from nothing."""
+    if (typed := problem.contract) is None:
+        return problem
+    contract = typed.model_copy(update={"seeds": (), **({"library_ops": ("*",)} if allow_library else {})})
+    return problem._replace(
+        listing=problem.listing.model_copy(update={"digest": contract.digest}),
+        contract=contract,
+        answers=frozenset(seed.source for seed in typed.seeds),
+    )
+
+
+def _contract_files(suite: str) -> list[str]:
+    """Empty unless the suite is plain contracts."""
+    path = Path(suite)
+    if not path.exists():
+        return [suite] if suite in catalog_names() or path.suffix in _CONTRACT_SUFFIXES else []
+    if not path.is_dir():
+        return [suite] if path.suffix in _CONTRACT_SUFFIXES else []
+    if suite in SUITES or imported_in(path):
+        return []
+    files = sorted(
+        file for suffix in _CONTRACT_SUFFIXES for file in path.rglob(f"*{suffix}") if file.is_file()
+    )
+    return [str(file) for file in files if not _is_ours(file, path) and _is_meant_as_contract(file)]
+
+
+def _is_ours(file: Path, root: Path) -> bool:
+    """Hidden, or a copy that a run or a comparison keeps."""
+    folders = [root / folder for folder in file.relative_to(root).parents[:-1]]
+    marks = ("run.duckdb", "comparison.json", ".state")
+    return any(f.name.startswith(".") or any((f / mark).exists() for mark in marks) for f in (file, *folders))
+
+
+def _is_meant_as_contract(file: Path) -> bool:
+    """A checkout holds other YAML too. A contract that is broken must still be found, and named."""
+    with file.open("rb") as stream:
+        text = stream.read(1 << 20).replace(b"\0", b"")
+    keys = re.findall(rb"\b(inputs|reference|rows|probes)\"?\s*:", text)
+    return file.stem == "contract" or len(set(keys)) >= 2
+
+
+def _loaded(file: str, request: Request) -> Problem:
+    try:
+        contract = load_contract(file, target=request.target)
+    except UsageError as error:
+        path = Path(file)
+        name = path.absolute().parent.name if path.stem == "contract" else path.stem
+        return Problem(Listing(name=name, left_out=_brief(f"unreadable: {error}")))
+    origin = contract.origin
+    level, id = (origin.level, origin.problem_id) if origin else (None, None)
+    sizes = origin.sizes.items() if origin else ()
+    shrunk = any(contract.rows[0].axes.get(name, size) != size for name, size in sizes)
+    return Problem(Listing(name=contract.name, level=level, problem_id=id), contract, shrunk)
+
+
+def _imported(
+    suite: str, request: Request, folder: ComparisonFolder, tell: Callable[[str], None]
+) -> Iterator[Problem]:
+    options = Options(shrink=request.shrink, **({"target": request.target} if request.target else {}))
+    unsandboxed, is_new = request.settings.allow_unsandboxed, not imported_in(Path(suite))
+    for each in import_suite(suite, folder.suite, options, only=request.only, allow_unsandboxed=unsandboxed):
+        if is_new and not folder.exists:
+            tell(f"imported {each.name}: {each.status}")
+        if each.status == "ok" and each.path:
+            yield _loaded(each.path, request)._replace(shrunk=each.shrunk)
+        else:
+            reason = _brief(f"{each.status}: {each.reason}")
+            yield Problem(
+                Listing(name=each.name, level=each.level, problem_id=each.problem_id, left_out=reason)
+            )
+
+
+def _brief(reason: str) -> str:
+    return " ".join(reason.split())[:_REASON_CHARACTERS]
+
+
+def _named_apart(problems: list[Problem]) -> list[Problem]:
+    """A name is also a folder's."""
+    named: dict[str, Problem] = {}
+    for problem in problems:
+        own = problem.listing.name
+        choices = itertools.chain([own], (f"{own}-{number}" for number in itertools.count(2)))
+        name = next(name for name in choices if name.lower() not in named)
+        named[name.lower()] = problem._replace(listing=problem.listing.model_copy(update={"name": name}))
+    return list(named.values())

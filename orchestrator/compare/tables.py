@@ -1,0 +1,205 @@
+"""The result in words and tables, the same for the terminal and the page."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from statistics import geometric_mean
+
+from ...runs.pages.sheet import Table
+from .differences import Difference, Gap
+from .metrics import THRESHOLDS, Standing
+from .report import Report
+from .sample import Sample
+from .statistics import RESAMPLES, excludes_zero
+from .terms import budget_of, sampling_of
+
+_FEW_PROBLEMS = 10
+_PROTOCOLS = {
+    "kernelbench": "a ModelNew in {}, library calls allowed, no zoo and no tools",
+    "shoal": "a Shoal candidate under its contract's rules, with the guides and the zoo",
+}
+
+Line = tuple[str, Callable[[Standing], str]]
+
+
+def conditions(report: Report) -> list[str]:
+    terms = report.terms
+    baselines = f", against {' or '.join(report.baselines)}" if report.baselines else ""
+    own = ", with the user's own templates" if terms.prompts else ""
+    return [
+        f"Suite: {terms.suite}{', shrunk' if terms.shrunk else ''}. "
+        f"Problems counted: {len(report.problems)}, left out: {len(report.left_out)}. Repeats: {terms.repeats}.",
+        f"Protocol: {terms.protocol} ({_PROTOCOLS[terms.protocol].format(terms.backend)}){own}.",
+        f"Mode: {terms.mode}. Budget of each sample: {budget_of(terms.each)}.",
+        *([f"Device: {terms.hardware}{baselines}."] if terms.hardware else []),
+        *(f"Sampling of {entrant.label}: {sampling_of(entrant)}." for entrant in terms.entrants),
+    ]
+
+
+def caption(report: Report) -> str:
+    """The conditions in one line, for a table that may be copied out alone."""
+    terms = report.terms
+    sampling = {sampling_of(entrant): entrant.label for entrant in terms.entrants}
+    told = [f"{entrant.label} with {sampling_of(entrant)}" for entrant in terms.entrants]
+    return (
+        f"Protocol {terms.protocol}, {terms.mode}, on {terms.hardware or 'no device yet'}; "
+        f"{'; '.join(told if len(sampling) > 1 else sampling)}; "
+        f"{len(report.left_out)} of {len(terms.problems)} problems left out."
+    )
+
+
+def standings(report: Report) -> Table:
+    """A column for each model."""
+    rows = [[name, *map(show, report.standings)] for name, show in _lines(report)]
+    return Table(["", *(standing.model for standing in report.standings)], rows)
+
+
+def _lines(report: Report) -> Iterator[Line]:
+    mark, repeats = _mark(report), max(report.standings[0].pass_at)
+    yield f"score{mark}", lambda s: _with_interval(s.score, s.score_interval, "{:.3f}")
+    yield "compiled", lambda s: _share(s.compiled)
+    yield "correct", lambda s: f"{_share(s.correct)} ({s.solved} of {s.samples})"
+    for k in report.standings[0].pass_at:
+        yield f"pass@{k}", lambda s, k=k: _share(s.pass_at[k])
+    for p in THRESHOLDS[1:]:
+        yield faster_label(report, p), lambda s, p=p: _share(s.faster.mean[f"{p:g}"])
+    if repeats > 1:
+        yield f"{faster_label(report, 1)}, first sample", lambda s: _share(s.faster.first_sample["1"])
+        yield f"{faster_label(report, 1)}, best repeat", lambda s: _share(s.faster.best_of_repeats["1"])
+    yield f"geomean speedup of the correct{mark}", lambda s: _or_dash(s.geomean_speedup, "{:.3f}x")
+    yield f"geomean with fallback{mark}", lambda s: f"{s.geomean_with_fallback:.3f}x"
+    yield f"time in library calls{mark}", lambda s: _or_dash(s.library_share, "{:.1%}")
+    if any(standing.unanalyzed for standing in report.standings):
+        yield "correct but unanalyzed", lambda s: str(s.unanalyzed)
+    yield "dollars", lambda s: "no price" if s.usd is None else f"${s.usd:.4f}"
+    yield "dollars per solved problem", lambda s: _or_dash(s.usd_per_solved, "${:.4f}")
+    yield "tokens per solved problem", lambda s: _or_dash(s.tokens_per_solved, "{:,.0f}")
+
+
+def faster_label(report: Report, p: float) -> str:
+    return f"fast_{p:g}" if report.is_measured else f"above {p:g}x (estimated)"
+
+
+def verdict(report: Report, difference: Difference) -> str:
+    gap = difference.gaps["score"]
+    interval = "no interval" if gap.interval is None else "{:+.3f} to {:+.3f}".format(*gap.interval)
+    evidence = (
+        f"the score{_mark(report)} differs by {gap.value:+.3f} "
+        f"({difference.confidence * 100:.3g}%: {interval}; p = {difference.p_value:.2g})"
+    )
+    if difference.told_apart:
+        return f"{difference.first} is better than {difference.second}: {evidence}."
+    too_few = gap.interval is None or excludes_zero(gap.interval)
+    advice = " So few samples could fall this way by chance; add problems or --repeats." if too_few else ""
+    return f"{difference.first} and {difference.second} cannot be told apart: {evidence}.{advice}"
+
+
+def differences(report: Report, difference: Difference) -> Table:
+    mark = _mark(report)
+    names = {
+        "score": f"score{mark}",
+        "faster": faster_label(report, 1),
+        "geomean_with_fallback": f"geomean with fallback{mark}",
+        "geomean_speedup": f"geomean where both solve{mark}",
+    }
+    heads = [f"{difference.first} against {difference.second}", "difference", "interval", "problems"]
+    return Table(heads, [[names.get(name, name), *_gap(name, gap)] for name, gap in difference.gaps.items()])
+
+
+def _gap(name: str, gap: Gap) -> list[str]:
+    form = "{:.3f}x" if gap.is_ratio else "{:+.3f}" if name == "score" else "{:+.1%}"
+    interval = " to ".join(map(form.format, gap.interval)) if gap.interval else "-"
+    return [form.format(gap.value), interval, str(gap.problems)]
+
+
+def failures(report: Report) -> Table:
+    return _by_cause("Why candidates failed", report, lambda standing: standing.failures)
+
+
+def passed_by_kernelbench(report: Report) -> Table:
+    title = "Of those, KernelBench's check passes"
+    return _by_cause(title, report, lambda standing: standing.kernelbench_would_pass)
+
+
+def _by_cause(title: str, report: Report, counts: Callable[[Standing], dict[str, int]]) -> Table:
+    each = [Counter(counts(standing)) for standing in report.standings]
+    rows = [[cause, *(one[cause] for one in each)] for cause, _ in sum(each, Counter()).most_common()]
+    heads = [title, *(standing.model for standing in report.standings)]
+    return Table(heads, [*rows, ["all", *(one.total() for one in each)]])
+
+
+def by_problem(report: Report) -> Table:
+    models = [standing.model for standing in report.standings]
+    rows = [[name, *(_outcome(report.counted[model][name]) for model in models)] for name in report.problems]
+    return Table([f"Correct repeats, and their speedup{_mark(report)}", *models], rows)
+
+
+def _outcome(samples: Sequence[Sample]) -> str:
+    speedups = [sample.speedup for sample in samples if sample.speedup]
+    remarks = [f"{geometric_mean(speedups):.3f}x"] if speedups else []
+    remarks += ["unanalyzed"] if any(sample.unanalyzed for sample in samples) else []
+    remarks += sorted({sample.cause for sample in samples if sample.cause})
+    return f"{sum(sample.correct for sample in samples)} of {len(samples)}: {', '.join(remarks)}"
+
+
+def left_out(report: Report) -> Table:
+    names: defaultdict[str, list[str]] = defaultdict(list)
+    for name, reason in report.left_out.items():
+        names[reason].append(name)
+    return Table(["Left out because", "problems"], [[why, ", ".join(each)] for why, each in names.items()])
+
+
+def faults(report: Report) -> Table:
+    rows = [
+        [s.model, s.problem, s.repeat, *(("no", s.reason) if s.status == "fault" else ("yes", s.faults[-1]))]
+        for s in report.samples.values()
+        if s.faults or s.status == "fault"
+    ]
+    return Table(["Faults of the machine or the provider", "problem", "repeat", "overcome", "what"], rows)
+
+
+def cautions(report: Report) -> Iterator[str]:
+    """What a reader must know before quoting a figure."""
+    statuses, standings = report.statuses, report.standings
+    if not report.is_complete:
+        yield (
+            f"Incomplete: {statuses['finished']} of {statuses.total() - statuses['left_out']} samples are "
+            "finished. A repeat of a problem counts only once every model has finished it."
+        )
+    if standings and not report.is_measured:
+        yield "Every speed here, and so the score, is estimated by the simulator, not measured on a GPU."
+    if report.differences and len(report.problems) < _FEW_PROBLEMS:
+        yield f"With fewer than {_FEW_PROBLEMS} problems, bootstrap intervals are too narrow."
+    if count := sum(n for s in standings for cause, n in s.failures.items() if "(incomplete)" in cause):
+        yield f"Candidates that could not be judged in full on this device count as failures: {count}."
+    if count := sum(standing.untimed for standing in standings):
+        yield f"Correct samples that this device cannot time score nothing: {count}."
+    if count := sum(standing.kernelbench_unknown for standing in standings):
+        yield f"Rejected candidates on which KernelBench's own check cannot be run here: {count}."
+    if report.lost_usd:
+        yield f"Calls that a kill cut off may have cost up to ${report.lost_usd:.4f} more."
+    adapted = Counter(text for sample in report.samples.values() for text in sample.adapted)
+    yield from (f"{text} (samples: {count})." for text, count in adapted.items())
+
+
+def method() -> str:
+    return (
+        "A sample scores s / (1 + s) for a speedup s, and 0 if it fails; 0.5 is the baseline's speed. "
+        "With fallback, a wrong or slower kernel counts as 1x. "
+        f"Intervals come from {RESAMPLES:,} paired resamples of the problems."
+    )
+
+
+def _mark(report: Report) -> str:
+    return "" if report.is_measured else " (estimated)"
+
+
+def _share(share: float) -> str:
+    return f"{share:.1%}"
+
+
+def _or_dash(value: float | None, form: str) -> str:
+    return "-" if value is None else form.format(value)
+
+
+def _with_interval(value: float, interval: tuple[float, float] | None, form: str) -> str:
+    return form.format(value) + (f" ({' to '.join(map(form.format, interval))})" if interval else "")
