@@ -4,6 +4,7 @@ import gzip
 import io
 import os
 import tarfile
+import time
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -68,7 +69,7 @@ def _write_tar(path: Path, files: Mapping[str, bytes]) -> None:
     with path.open("wb") as file, tarfile.open("", "w:gz", file) as archive:
         for name, data in files.items():
             member = tarfile.TarInfo(name)
-            member.size = len(data)
+            member.size, member.mtime = len(data), int(time.time())
             archive.addfile(member, io.BytesIO(data))
 
 

@@ -21,7 +21,6 @@ _OBJECTS = "git-objects/"
 class Manifest(Record):
     format: int
     id: int
-    is_best: bool
     refs: dict[str, str] | None  # None: the run had no repository.
     overridden: tuple[str, ...]
 
@@ -38,7 +37,6 @@ def write_bundle(path: Path, evidence: Evidence) -> None:
     manifest = Manifest(
         format=FORMAT,
         id=evidence.id,
-        is_best=evidence.is_best,
         refs=evidence.history and history.refs,
         overridden=history.overridden,
     )
@@ -63,7 +61,7 @@ def read_bundle(path: Path, name: str) -> Evidence:
         row["source"] = None if source is None else source.decode(errors="replace")
     objects = {file.removeprefix(_OBJECTS): data for file, data in files.items() if file.startswith(_OBJECTS)}
     history = None if manifest.refs is None else History(manifest.refs, objects, manifest.overridden)
-    return Evidence(manifest.id, manifest.is_best, tables, history)
+    return Evidence(manifest.id, tables, history)
 
 
 def _is_replaceable(path: Path) -> bool:

@@ -20,7 +20,6 @@ _IDS_A_QUERY = 200
 @dataclass(frozen=True)
 class Evidence:
     id: int
-    is_best: bool
     tables: dict[str, list[Columns]]  # Of each of TABLES, the rows that bear on the candidate's ancestry.
     history: History | None  # None: the run has no repository.
 
@@ -28,10 +27,16 @@ class Evidence:
 def gather(path: Path, name: str) -> Evidence:
     """It only reads, and asks a live run's driver. The record comes first, since git is never behind it."""
     record = Reader(path)
-    id = _resolve(record, name)
+    with record.at_one_sitting():
+        id = _resolve(record, name)
+        tables = _tables(record, id)
+    return Evidence(id, tables, _history(record.folder.repository, tables["candidates"]))
+
+
+def _tables(record: Reader, id: int) -> dict[str, list[Columns]]:
     candidates = _select(record, "candidates", "id", _ancestry(record, id))
     attempts = [row["attempt"] for row in candidates]
-    tables = {
+    return {
         "run": record.query("SELECT * FROM run"),
         "candidates": candidates,
         "attempts": _select(record, "attempts", "id", attempts),
@@ -41,7 +46,6 @@ def gather(path: Path, name: str) -> Evidence:
         "notes": _select(record, "notes", "id", (note for row in candidates for note in row["notes"] or ())),
         "starts": record.query("SELECT * FROM events WHERE kind = 'start' ORDER BY elapsed_s, created_at"),
     }
-    return Evidence(id, id == record.best_id(), tables, _history(record.folder.repository, candidates))
 
 
 def _resolve(record: Reader, name: str) -> int:

@@ -4,28 +4,28 @@ Two passages match when they have the same tokens, but for comments, layout, the
 consistent renaming.
 """
 
+import keyword
 import re
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
 
 from ...plan.record import Record
 from ...zoo.entries import Entry
 
 PASSAGE_TOKENS = 48  # About three lines of a kernel. Shorter runs are idiom.
-MAX_TOKENS = 200_000
+MAX_CHARACTERS = 1 << 20
+_LEAST_VARIETY = 7  # Kinds of token. With fewer, a passage is a list or prose, and all those look alike.
 _PLACES_A_PASSAGE = 4  # Unrolled code repeats one passage endlessly.
 
 _NAME, _NUMBER = "a", "0"
-# In Python `//` divides, so it opens a comment only where a statement has ended.
-_TOKEN = re.compile(
-    r"""(?P<skip>^[ \t]*(?:from[ ][\w.]+[ ])?import[ ].*
-        |\#[ \t].*|(?:^|(?<=[;{}]))[ \t]*//.*|/\*[^\0]{0,2000}?\*/)
-    |(?P<name>[A-Za-z_]\w*)|(?P<number>\d[\w.]*)|\n|\S""",
-    re.VERBOSE | re.MULTILINE,
+_TOKEN = re.compile(r"\d[\w.]*|\.?\w+|\S")
+# In Python `//` divides, so it opens a comment only where a statement of C has ended.
+_NOT_CODE = re.compile(
+    r'(?:\A|(?<=:\n))\s*+r?"""(?s:.*?)"""|^[ \t]*+(?:from [\w.]+ )?import .*|# .*'
+    r"|(?:^|(?<=[;{}]))[ \t]*+//.*|/\*(?s:.){0,2000}?\*/",
+    re.MULTILINE,
 )
-# These, and any name after a dot, say what the code does, so they must be the same.
-_FIXED = frozenset(["for", "while", "if", "else", "in", "def", "return", "with", "and", "or", "not"])
 
 Span = tuple[int, int]  # Of lines, both ends included.
 
@@ -39,21 +39,79 @@ class Match(Record):
     banned: bool
 
 
-class _Tokens(NamedTuple):
-    forms: list[str]
-    names: list[str]  # As written, where the form hides a name.
-    lines: list[int]
+class _Alphabet(dict[str, str]):
+    """One letter for each token. Keywords and attributes say what the code does, so each has its own."""
+
+    def __missing__(self, token: str) -> str:
+        is_name = token.isidentifier() and not keyword.iskeyword(token)
+        own = chr(0x10000 + len(self) % 0x100000)
+        self[token] = _NAME if is_name else _NUMBER if token[0].isdigit() else own
+        return self[token]
+
+
+class _Code:
+    def __init__(self, source: str, alphabet: _Alphabet) -> None:
+        self._text = _NOT_CODE.sub(lambda found: "\n" * found[0].count("\n"), source[:MAX_CHARACTERS])
+        self._tokens: list[str] = _TOKEN.findall(self._text)
+        self.form = "".join(map(alphabet.__getitem__, self._tokens))
+
+    @cached_property
+    def _line_of_token(self) -> list[int]:
+        return [number for number, line in enumerate(self._text.split("\n"), 1) for _ in _TOKEN.findall(line)]
+
+    def passages(self) -> list[str]:
+        return [self.form[at : at + PASSAGE_TOKENS] for at in range(len(self.form) - PASSAGE_TOKENS + 1)]
+
+    def naming(self, start: int) -> tuple[int, ...]:
+        """A passage's names, numbered as they first appear: equal where one passage renames another."""
+        numbers: dict[str, int] = {}
+        names = (self._tokens[at] for at in range(start, start + PASSAGE_TOKENS) if self.form[at] == _NAME)
+        return tuple(numbers.setdefault(name, len(numbers)) for name in names)
+
+    def spans(self, tokens: set[int]) -> tuple[Span, ...]:
+        """Lines with no code do not part two spans."""
+        lines = {self._line_of_token[token] for token in tokens}
+        spans: list[Span] = []
+        is_open = False
+        for line in dict.fromkeys(self._line_of_token):
+            if line in lines:
+                spans.append((spans.pop()[0] if is_open else line, line))
+            is_open = line in lines
+        return tuple(spans)
+
+
+class _Finder:
+    def __init__(self, source: str) -> None:
+        self._alphabet = _Alphabet()
+        self.code = _Code(source, self._alphabet)
+        self._starts: defaultdict[str, defaultdict[tuple[int, ...], list[int]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
+        for start, passage in enumerate(self.code.passages()):
+            if len(set(passage)) >= _LEAST_VARIETY:
+                self._starts[passage][self.code.naming(start)].append(start)
+
+    def shared_with(self, source: str) -> tuple[set[int], tuple[Span, ...]] | None:
+        """The candidate's tokens that lie in a shared passage, and the other's lines that do."""
+        other = _Code(source, self._alphabet)
+        mine: set[int] = set()
+        theirs: set[int] = set()
+        found: Counter[int] = Counter()
+        for at, passage in enumerate(other.passages()):
+            starts = self._starts[passage].get(other.naming(at)) if passage in self._starts else None
+            if starts and found[starts[0]] < _PLACES_A_PASSAGE:
+                found[starts[0]] += 1
+                mine.update(*(range(start, start + PASSAGE_TOKENS) for start in starts))
+                theirs.update(range(at, at + PASSAGE_TOKENS))
+        return (mine, other.spans(theirs)) if mine else None
 
 
 def resemblances(
     source: str, entries: Iterable[Entry], shown: Collection[str], banned: Sequence[str]
 ) -> list[Match]:
     """An entry is named if it is banned, or matches what no likelier source does."""
-    mine = _tokens(source)
-    places: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
-    for start, passage in enumerate(_passages(mine)):
-        places[passage].append(start)
-    found = [(entry, *shared) for entry in entries if (shared := _shared(mine, places, entry.source))]
+    finder = _Finder(source)
+    found = [(entry, *shared) for entry in entries if (shared := finder.shared_with(entry.source))]
     found.sort(key=lambda each: (each[0].name not in shown, -len(each[1])))
     explained: set[int] = set()
     matches = []
@@ -63,67 +121,11 @@ def resemblances(
             matches.append(
                 Match(
                     entry=entry.name,
-                    lines=_spans({mine.lines[token] for token in tokens}, mine),
+                    lines=finder.code.spans(tokens),
                     entry_lines=entry_lines,
-                    share=len(tokens) / len(mine.forms),
+                    share=len(tokens) / len(finder.code.form),
                     shown=entry.name in shown,
                     banned=entry.is_banned(banned),
                 )
             )
     return matches
-
-
-def _shared(
-    mine: _Tokens, places: dict[tuple[str, ...], list[int]], source: str
-) -> tuple[set[int], tuple[Span, ...]] | None:
-    """The candidate's tokens that lie in a shared passage, and the other's lines that do."""
-    theirs = _tokens(source)
-    tokens: set[int] = set()
-    lines: set[int] = set()
-    tried: defaultdict[tuple[str, ...], int] = defaultdict(int)
-    for at, passage in enumerate(_passages(theirs)):
-        if passage not in places or tried[passage] >= _PLACES_A_PASSAGE:
-            continue
-        tried[passage] += 1
-        for start in places[passage]:
-            if _is_renaming(
-                mine.names[start : start + PASSAGE_TOKENS], theirs.names[at : at + PASSAGE_TOKENS]
-            ):
-                tokens.update(range(start, start + PASSAGE_TOKENS))
-                lines.update(theirs.lines[at : at + PASSAGE_TOKENS])
-    return (tokens, _spans(lines, theirs)) if tokens else None
-
-
-def _is_renaming(ours: Sequence[str], theirs: Sequence[str]) -> bool:
-    return len(set(ours)) == len(set(theirs)) == len(set(zip(ours, theirs, strict=True)))
-
-
-def _passages(tokens: _Tokens) -> Iterator[tuple[str, ...]]:
-    return zip(*(tokens.forms[offset:] for offset in range(PASSAGE_TOKENS)), strict=False)
-
-
-def _tokens(source: str) -> _Tokens:
-    tokens, line = _Tokens([], [], []), 1
-    for match in _TOKEN.finditer(source):
-        text, kind = match[0], match.lastgroup
-        if kind == "skip" or text == "\n":
-            line += text.count("\n")
-            continue
-        is_free = kind == "name" and text not in _FIXED and source[match.start() - 1] != "."
-        tokens.forms.append(_NAME if is_free else _NUMBER if kind == "number" else text)
-        tokens.names.append(text if is_free else "")
-        tokens.lines.append(line)
-        if len(tokens.forms) == MAX_TOKENS:
-            break
-    return tokens
-
-
-def _spans(lines: set[int], tokens: _Tokens) -> tuple[Span, ...]:
-    """Lines with no code do not part two spans."""
-    spans: list[Span] = []
-    is_open = False
-    for line in dict.fromkeys(tokens.lines):
-        if line in lines:
-            spans.append((spans.pop()[0] if is_open else line, line))
-        is_open = line in lines
-    return tuple(spans)

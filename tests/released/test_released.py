@@ -1,0 +1,72 @@
+"""What version 0.1.0 stored still opens, resumes and audits."""
+
+import json
+import shutil
+import time
+from types import SimpleNamespace
+
+from shoal_command import objects, shoal
+from stored_runs import RELEASED, audited, released_run, statuses, warm_gate
+
+from shoal.agents.agent import carry_out
+from shoal.agents.enrolment import enrol
+from shoal.contracts import load_contract
+from shoal.orchestrator.admission import Admission
+from shoal.orchestrator.desk import Office
+from shoal.orchestrator.library import Library
+from shoal.orchestrator.roster import Roster
+from shoal.orchestrator.run import open_run
+from shoal.orchestrator.search import Search
+from shoal.orchestrator.settings import Settings
+from shoal.orchestrator.stopping import Halt
+from shoal.prompts.render import Prompter
+from shoal.runs.reader import Reader
+
+
+def resume(out, candidates):
+    """With the tuner alone, and no Ray."""
+    contract, halt = Reader(out).contract(), Halt()
+    gate, settings = warm_gate(contract, ["sim"]), Settings(out=out, limits={"candidates": candidates})
+    with open_run(contract, settings, halt, lambda _: None) as run:
+        members = [enrol(member, {}) for member in settings.fleet.members]
+        roster = Roster(members, halt, run.journal.tell, time.monotonic)
+        office = Office(run, gate, Admission(run, gate), roster, Library(contract))
+        Search(office, Prompter(contract), [SimpleNamespace(shares_files=True, work=carry_out)]).run()
+
+
+def test_the_catalogs_contracts_keep_their_digests():
+    digests = json.loads((RELEASED / "catalog_digests.json").read_text())
+    assert {name: load_contract(name).digest for name in digests} == digests
+
+
+def test_a_run_resumes_with_its_history_made_again_and_old_and_new_candidates_audit(tmp_path):
+    run = released_run("sim", tmp_path)
+    before = list(Reader(run).candidates())
+    shutil.rmtree(run / "repo.git")
+    resume(run, candidates=5)
+    *old, new = Reader(run).candidates()
+    assert old == before and (new.id, new.move) == (5, "tune")
+    assert [audited(run, id).status for id in (4, 5)] == ["passed", "passed"]
+
+
+def test_a_measured_run_holds_up_to_its_timing_which_only_its_own_processor_can_judge(tmp_path):
+    checks = statuses(audited(released_run("cpu", tmp_path)).checks)
+    del checks["timing"]
+    assert set(checks.values()) == {"passed"}
+
+
+def test_the_command_audits_its_bundle_with_the_run_gone(tmp_path):
+    run, bundle = released_run("sim", tmp_path), tmp_path / "winner.tar.gz"
+    audited(run, bundle=bundle)
+    shutil.rmtree(run)
+    done = shoal("audit", bundle, 4, "--json")
+    (report,) = objects(done)
+    assert (done.returncode, report["status"], report["timing"]) == (0, "passed", "estimated")
+    assert report["rows"] == [{"axes": {"M": 64, "N": 4096}, "analyzed": "full", "checked": "full"}]
+    seed, tuned, racy, repair = report["steps"]
+    assert [step["agent"] for step in (seed, tuned, racy)] == ["seed", "tuner#1", "openai/scripted#1"]
+    assert (tuned["shown"], racy["gain"], racy["usd"]) == (None, None, 0.006)
+    assert repair["gain"] == repair["speedup"] / tuned["speedup"]
+    shown = repair["shown"]
+    assert "softmax/online" in shown["zoo"] and shown["notes"] == {"1": "Try more threads."}
+    assert shown["tool_calls"] == {"zoo": 1, "write": 2, "submit": 2}

@@ -1,0 +1,97 @@
+"""Runs that version 0.1.0 stored, ways to alter a run, and audits on workers that stay warm."""
+
+import atexit
+import functools
+import tarfile
+from contextlib import nullcontext
+from pathlib import Path
+from unittest import mock
+
+import duckdb
+from building import shared_builder
+from gating import shared_workers
+
+from shoal.kcoral.connect import connect
+from shoal.orchestrator.audit.report import Terms, audit
+from shoal.orchestrator.examiner import Examiner
+from shoal.orchestrator.gate import Gate
+from shoal.runs.folder import RunFolder
+from shoal.runs.reader import Reader
+from shoal.runs.repository import Repository
+from shoal.runs.schema import to_columns
+
+RELEASED = Path(__file__).parent.parent / "released"
+
+
+def released_run(name, folder):
+    """`sim` is the line 1, 2, 3, 4, and `cpu` the line 1, 2."""
+    with tarfile.open(RELEASED / "runs.tar.xz") as archive:
+        archive.extractall(folder, [m for m in archive if m.name.startswith(name)], filter="data")
+    return folder / name
+
+
+def execute(run, sql, *parameters):
+    with duckdb.connect(run / "run.duckdb") as connection:
+        connection.execute(sql, parameters)
+
+
+def forge(run, id, **changes):
+    """Rewrites a candidate that has no children in both the record and git, so that the two agree."""
+    record = Reader(run)
+    forged = record.candidate(id).model_copy(update=changes)
+    parents = [record.candidate(parent).git_commit for parent in forged.parents]
+    commit = Repository(RunFolder(run), record.contract().to_yaml()).commit(forged, parents)
+    columns = to_columns(forged) | {"git_commit": commit}
+    assignments = ", ".join(f'"{name}" = ?' for name in columns)
+    execute(run, f"UPDATE candidates SET {assignments} WHERE id = {id}", *columns.values())
+
+
+def forge_timing(run, id, factor=1.0, **cell):
+    """As if the baseline had been slower by that factor in every sample, or the device another."""
+    candidate = Reader(run).candidate(id)
+    old = candidate.measurement
+    rows = [
+        row.model_copy(
+            update={
+                "baseline_us": row.baseline_us * factor,
+                "baseline_samples_us": tuple(time * factor for time in row.baseline_samples_us),
+                "speedup": row.speedup * factor,
+                "interval": row.interval and tuple(end * factor for end in row.interval),
+            }
+        )
+        for row in old.rows
+    ]
+    cell = old.cell.model_copy(update=cell)
+    new = old.model_copy(update={"rows": tuple(rows), "speedup": old.speedup * factor, "cell": cell})
+    confirmation = candidate.latest.model_copy(update={"measurement": new})
+    speedups = {"speedup": new.speedup, "row_speedups": tuple(row.speedup for row in rows)}
+    forge(run, id, confirmation=confirmation, cell=cell.kind, timing=cell.timing, **speedups)
+
+
+@functools.cache
+def _bench(devices):
+    bench = connect(devices, allow_unsandboxed=True)
+    atexit.register(bench.close)
+    return bench
+
+
+def warm_gate(contract, devices):
+    if devices is None and contract.target == "cpu":
+        devices = ["cpu"]
+    examiner = Examiner(contract, True, builder=shared_builder(), workers=shared_workers())
+    return Gate(contract, examiner, devices and _bench(tuple(devices)))
+
+
+def audited(run, id="best", **terms):
+    """Without the installed kernels, which take a second to search."""
+    with mock.patch("shoal.zoo.entries.installed_entries", tuple):
+        return audit(run, str(id), Terms(open_gate=lambda *what: nullcontext(warm_gate(*what)), **terms))
+
+
+def statuses(checks):
+    return {check.name: check.status for check in checks}
+
+
+def said(checks, status="failed"):
+    """All the text of the checks that ended so."""
+    return "\n".join(text for c in checks if c.status == status for text in (c.summary, *c.details))
