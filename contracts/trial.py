@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..plan.dtypes import is_float
 from ..plan.finding import Finding
 from ..plan.signature import Axes, describe
 from .bounds import Bounds
@@ -68,6 +69,17 @@ class Trial:
             if message := self._mismatch(index, np.asarray(got), mask):
                 findings.append(Finding(kind="mismatch", message=message))
         return findings
+
+    def limits(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The least and the most that each element may be: of the outputs, then of the mutable inputs."""
+        self._noise = self._noise or self._measure_noise()
+        for expected, noise in zip(self._expected, self._noise, strict=True):
+            bounds = Bounds(expected, self._contract.tolerance, self._contract.precision, noise)
+            with np.errstate(all="ignore"):
+                room = bounds.errors(expected.values, slice(None)).bound.reshape(expected.values.shape)
+                values, native = expected.values.astype(np.float64), expected.native.astype(np.float64)
+                other = values if is_float(expected.values.dtype.name) else native
+                yield np.minimum(values, other) - room, np.maximum(values, other) + room
 
     def _wrong_form(self, outputs: Sequence[np.ndarray]) -> str | None:
         if len(outputs) != len(self.outputs):

@@ -6,6 +6,8 @@ from typing import Any
 # The bindings are a compiled module with no type information.
 api: Any = importlib.import_module("cuda.bindings.driver")
 
+STREAM = 0  # The default stream, which PyTorch uses too.
+
 
 class DriverError(Exception):
     def __init__(self, function: str, status: str) -> None:

@@ -2,14 +2,13 @@
 
 import ctypes
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ...plan.plan import Module, Plan
 from ...plan.steps import Argument, Launch, Pointer, Scalar, TensorMap
-from .calls import DriverError, api, call
-from .tensor_map import encode
-from .timers import STREAM
+from . import tensor_map
+from .calls import STREAM, DriverError, api, call
 
 PORTABLE_CLUSTER_SIZE = 8
 
@@ -57,20 +56,46 @@ class LoadedModule:
         for address, initial in self._variables:
             call("cuMemcpyHtoD", address, ctypes.addressof(initial), len(initial))
 
+    @property
+    def has_variables(self) -> bool:
+        return bool(self._variables)
+
+    def reset_on(self, stream: int) -> None:
+        for address, initial in self._variables:
+            call("cuMemcpyHtoDAsync", address, ctypes.addressof(initial), len(initial), stream)
+
+    def launcher(self, step: Launch) -> "Launcher":
+        return Launcher(call("cuModuleGetFunction", self._handle, step.kernel.encode()), step)
+
     def bind(self, step: Launch, addresses: Sequence[int]) -> Callable[[], None]:
         """Does all the host's work ahead, so that the call that is returned only launches."""
-        function = call("cuModuleGetFunction", self._handle, step.kernel.encode())
+        launcher = self.launcher(step)
+        launcher.aim(dict(enumerate(addresses)), STREAM)
+        return launcher
+
+
+class Launcher:
+    """One step's launch, which can be aimed at other buffers and streams."""
+
+    def __init__(self, function: object, step: Launch) -> None:
         _allow(function, step)
-        values = [_bytes_of(argument, addresses) for argument in step.args]
+        values = [_placeholder(argument) for argument in step.args]
         _check_parameters(function, step.kernel, values)
-        held = [ctypes.create_string_buffer(value, len(value)) for value in values]
-        pointers = (ctypes.c_void_p * len(held))(*map(ctypes.addressof, held))
-        config = _config(step)
+        self._function, self._config = function, _config(step)
+        self._held = [ctypes.create_string_buffer(value, len(value)) for value in values]
+        self._table = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, self._held))
+        self._parameters = ctypes.addressof(self._table) if values else 0
+        self._moving = [
+            (h, a) for h, a in zip(self._held, step.args, strict=True) if not isinstance(a, Scalar)
+        ]
 
-        def launch(_alive: object = held) -> None:
-            call("cuLaunchKernelEx", config, function, ctypes.addressof(pointers) if values else 0, 0)
+    def aim(self, addresses: Mapping[int, int], stream: int) -> None:
+        self._config.hStream = api.CUstream(stream)
+        for held, argument in self._moving:
+            held.raw = _bytes_of(argument, addresses)
 
-        return launch
+    def __call__(self) -> None:
+        call("cuLaunchKernelEx", self._config, self._function, self._parameters, 0)
 
 
 def global_names(ptx: str) -> list[str]:
@@ -100,12 +125,11 @@ def _check_parameters(function: object, kernel: str, values: list[bytes]) -> Non
         raise ValueError(f"{kernel} takes parameters of {sizes} bytes, and was given {[*map(len, values)]}")
 
 
-def _config(step: Launch) -> object:
+def _config(step: Launch) -> Any:
     config = api.CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = step.grid
     config.blockDimX, config.blockDimY, config.blockDimZ = step.block
     config.sharedMemBytes = step.shared_bytes
-    config.hStream = api.CUstream(STREAM)
     attributes = []
 
     def attribute(name: str) -> Any:
@@ -124,11 +148,13 @@ def _config(step: Launch) -> object:
     return config
 
 
-def _bytes_of(argument: Argument, addresses: Sequence[int]) -> bytes:
-    match argument:
-        case Scalar():
-            return argument.data
-        case Pointer():
-            return (addresses[argument.buffer] + argument.offset_bytes).to_bytes(8, "little")
-        case TensorMap():
-            return encode(argument, addresses[argument.base.buffer] + argument.base.offset_bytes)
+def _placeholder(argument: Argument) -> bytes:
+    if isinstance(argument, Scalar):
+        return argument.data
+    return bytes(tensor_map.BYTES if isinstance(argument, TensorMap) else 8)
+
+
+def _bytes_of(argument: Pointer | TensorMap, addresses: Mapping[int, int]) -> bytes:
+    if isinstance(argument, TensorMap):
+        return tensor_map.encode(argument, addresses[argument.base.buffer] + argument.base.offset_bytes)
+    return (addresses[argument.buffer] + argument.offset_bytes).to_bytes(8, "little")

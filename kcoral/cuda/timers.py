@@ -5,10 +5,9 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from .calls import DriverError, call
+from .calls import STREAM, DriverError, call
 from .cupti import MEMSET, Activity, Cupti, CuptiError
 
-STREAM = 0  # The default stream, which PyTorch uses too.
 MAX_FLUSHES = 400  # Well inside the driver's queue of launches.
 
 Work = Callable[[], object]
@@ -20,7 +19,8 @@ class Flush:
     The card then finds the whole window waiting, so that Python's pace is no part of the time.
     """
 
-    def __init__(self, address: int, nbytes: int, memory_gb_per_s: float) -> None:
+    def __init__(self, address: int, nbytes: int, memory_gb_per_s: float, covers_host: bool = True) -> None:
+        self._covers_host = covers_host
         self._address, self._nbytes = address, nbytes
         self._each_s = nbytes / (1e9 * memory_gb_per_s)
         self._queueing_s = 0.0
@@ -37,7 +37,7 @@ class Flush:
             call("cuMemsetD8Async", self._address, 0, self._nbytes, STREAM)
         started = time.perf_counter()
         work()
-        self._queueing_s = time.perf_counter() - started
+        self._queueing_s = time.perf_counter() - started if self._covers_host else 0.0
         call("cuCtxSynchronize")
         return count
 

@@ -61,6 +61,8 @@ class Driver:
         self.allocations = []
         self.launches = []
         self.calls = []
+        self.contexts = []
+        self.streams = []  # Of the launches.
         self._maps = []
         self._encoder = ENCODE_TILED(self._encode)
         self._sticky = None
@@ -112,6 +114,16 @@ class Driver:
 
     def cuDeviceGetAttribute(self, attribute, device):
         return OK, self.cards[int(device)].attributes[attribute.name.removeprefix("CU_DEVICE_ATTRIBUTE_")]
+
+    def cuDevicePrimaryCtxRetain(self, device):
+        return OK, SimpleNamespace(device=int(device))
+
+    def cuCtxPushCurrent(self, context):
+        self.contexts.append(context)
+        return (OK,)
+
+    def cuCtxPopCurrent(self):
+        return OK, self.contexts.pop()
 
     # Modules
 
@@ -188,6 +200,7 @@ class Driver:
         if math.prod(launch.cluster) > function.cluster or any(np.remainder(launch.grid, launch.cluster)):
             return error("INVALID_CLUSTER_SIZE")
         self.launches.append(launch)
+        self.streams.append(int(config.hStream))
         self._simulate(function.module, launch)
         self.cupti.record(
             "kernel", LAUNCH_NS + math.prod(launch.grid) * math.prod(launch.block), launch.kernel
@@ -266,6 +279,9 @@ class Driver:
         ctypes.memmove(int(device), host, nbytes)
         return (OK,)
 
+    def cuMemcpyHtoDAsync(self, device, host, nbytes, stream):
+        return self.cuMemcpyHtoD(device, host, nbytes)
+
     def cuMemsetD8Async(self, address, value, nbytes, stream):
         assert self._pointer(address).buffer == self._pointer(address + nbytes - 1).buffer
         self.cupti.record("memset", 10_000_000)  # So long that a timer which counts it cannot pass a test.
@@ -280,6 +296,9 @@ class Driver:
             self._watching = self._watching.__exit__(None, None, None)
         while self._hung:
             time.sleep(1)
+        return error(self._sticky) if self._sticky else (OK,)
+
+    def cuStreamSynchronize(self, stream):
         return error(self._sticky) if self._sticky else (OK,)
 
     def cuEventCreate(self, flags):

@@ -1,0 +1,40 @@
+"""The backend of `cpu` Plans."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import torch
+
+from ....compiler import llvm
+from ....plan.dtypes import itemsize
+from ....plan.steps import Call
+from .manifest import Program
+from .replay import Action
+
+ALIGNMENT = 64  # What TVM's code assumes, and PyTorch's allocator gives.
+
+_load = cache(llvm.load)
+
+
+def refusal(device: torch.device, target: str) -> str | None:
+    return None if device.type == "cpu" else f"the tensors are on {device}, not on the processor"
+
+
+class Backend:
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+
+    def action(self, program: Program, step: Call) -> Action:
+        loaded = _load(program.plan.modules[step.module])
+        return lambda memory: loaded.bind(
+            step, lambda view: memory[view.buffer].data_ptr() + view.offset * itemsize(view.dtype)
+        )()
+
+    def reset(self, program: Program) -> None:
+        return None
+
+    def empty(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        return torch.empty(shape, dtype=dtype, device=self.device)
+
+    def synchronize(self) -> None:
+        pass

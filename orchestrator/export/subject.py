@@ -1,0 +1,112 @@
+"""The candidate that is exported, built again, and what may be said of it."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from ...contracts import Contract, Oracle, reference_workers
+from ...contracts.laxity import laxities
+from ...plan.finding import Finding, passes
+from ...plan.plan import Plan
+from ...runs.rows import Candidate
+from ..examiner import Examiner
+from ..gate import Built, Gate, local_gate
+from ..versions import versions
+from .description import manifest_of
+from .runtime.manifest import Manifest
+
+EVIDENCE_FORMAT = 1
+
+
+class Unfit(Exception):
+    """The candidate is not one to ship."""
+
+
+@dataclass
+class Subject:
+    contract: Contract
+    candidate: Candidate
+    examiner: Examiner
+    oracle: Oracle
+    allow_unsandboxed: bool
+
+    @cached_property
+    def built(self) -> Built:
+        if self.candidate.latest.unanalyzed:
+            raise Unfit(
+                f"candidate {self.candidate.id} is unanalyzed: it ran whole and has no Plan, "
+                "so it can be exported only in the form that it was written in"
+            )
+        built = Gate(self.contract, self.examiner, None).build(self.candidate.source)
+        if not built.rows:
+            raise Unfit(
+                f"candidate {self.candidate.id} no longer builds: {_first(built.evaluation.findings)}"
+            )
+        if built.evaluation.plan_hash != self.candidate.plan_hash:
+            with local_gate(self.contract, allow_unsandboxed=self.allow_unsandboxed) as gate:
+                again = gate.check(built)
+            if not passes(again.verdict):
+                raise Unfit(
+                    f"today's toolchain makes other code of it, which fails: {_first(again.findings)}"
+                )
+        return built
+
+    @property
+    def plans(self) -> tuple[Plan, ...]:
+        return (*self.built.probes, *self.built.rows)
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        return manifest_of(self.contract, self.plans, self.oracle, with_domain=self.built.solution is None)
+
+    def cautions(self, *, rebuilt: bool = True) -> list[str]:
+        """`rebuilt` is false where the source is handed on as it is."""
+        candidate, said = self.candidate, []
+        if candidate.timing is None:
+            said.append("It was never timed.")
+        elif candidate.timing == "estimated":
+            said.append("It has only ever been simulated: it ran on no GPU, and its speedup is an estimate.")
+        if candidate.latest.unanalyzed or candidate.verdict == "incomplete":
+            said.append(
+                "It is unanalyzed, in whole or in part: races and stray accesses may have gone unseen."
+            )
+        elif self.contract.target == "cpu":
+            said.append("Its outputs were compared, but code for the cpu target is not checked for races.")
+        if rebuilt and self.built.evaluation.plan_hash != candidate.plan_hash:
+            said.append(
+                "The toolchain has changed: this code passed `check` again, but is not what was timed."
+            )
+        return said + [f"The contract is laxer than the defaults: {way}" for way in laxities(self.contract)]
+
+    def evidence(self) -> dict[str, Any]:
+        candidate = self.candidate
+        return {
+            "format": EVIDENCE_FORMAT,
+            "contract": {"name": self.contract.name, "hash": self.contract.digest},
+            "candidate": candidate.model_dump(mode="json", exclude={"source", "evaluation", "confirmation"}),
+            "seal": candidate.seal,
+            "only_simulated": candidate.timing == "estimated",
+            "cautions": self.cautions(),
+            "evaluation": candidate.latest.model_dump(mode="json", exclude={"seed"}),
+            "exported_plan_hash": self.built.evaluation.plan_hash,
+            "versions": versions(),
+        }
+
+
+@contextmanager
+def open_subject(contract: Contract, candidate: Candidate, allow_unsandboxed: bool) -> Iterator[Subject]:
+    if not (passes(candidate.verdict) or candidate.latest.admitted):
+        raise Unfit(f"candidate {candidate.id} did not pass the gate: {_first(candidate.latest.findings)}")
+    with (
+        reference_workers(allow_unsandboxed=allow_unsandboxed) as workers,
+        closing(Examiner(contract, allow_unsandboxed, workers=workers)) as examiner,
+    ):
+        yield Subject(contract, candidate, examiner, Oracle(contract, workers=workers), allow_unsandboxed)
+
+
+def _first(findings: tuple[Finding, ...]) -> str:
+    return str(
+        next((finding for finding in findings if finding.severity != "advisory"), "no reason is given")
+    )

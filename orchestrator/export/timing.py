@@ -1,0 +1,102 @@
+"""Tries a written package on a device of this host, as its user will call it."""
+
+import re
+import statistics
+from pathlib import Path
+from typing import Any
+
+from ...contracts.packing import pack, unpack
+from ...kcoral import quiet
+from ...kcoral.connect import default_device
+from ...kcoral.statistics import speedup_of
+from ...kcoral.timing.device import WORKER_ENVIRONMENT
+from ...plan.record import Record
+from ...plan.signature import Axes
+from ...sandbox import Limits, Workers
+from ...sandbox.errors import MachineFault, UsageError
+from ..gate import secret_seed
+from .runtime.assembly import program_of
+from .subject import Subject, Unfit
+
+_WORKER = f"{__package__}.stopwatch"
+_LIMITS = Limits(seconds=900, memory_bytes=64 << 30)
+
+
+class CallTiming(Record):
+    axes: Axes
+    baseline: str
+    latency_us: float
+    baseline_us: float
+    speedup: float
+    interval: tuple[float, float]
+    slower: bool
+    samples_us: tuple[float, ...]
+    baseline_samples_us: tuple[float, ...]
+
+
+def timing_device(target: str, named: str | None) -> str | None:
+    """None where this host has no device that runs the target."""
+    device = named or default_device(target)
+    if device == "sim":
+        return None
+    if not re.fullmatch("cpu" if target == "cpu" else r"cuda(:[0-9]{1,4})?", device):
+        choice = "cpu" if target == "cpu" else "cuda:N"
+        raise UsageError(f"a package for {target} is timed on this host's {choice}, not on {device!r}")
+    _environment(device, target)
+    return device
+
+
+def try_package(subject: Subject, folder: Path, name: str, device: str) -> list[CallTiming]:
+    contract = subject.contract
+    programs: list[str | None] = [None] * len(contract.rows)
+    if contract.baseline.kind == "kernel":
+        plans = subject.examiner.build_baseline(contract.baseline.source or "").plans
+        programs = [program_of(plan).model_dump_json() for plan in plans]
+    with Workers(
+        [_WORKER],
+        allow_unsandboxed=subject.allow_unsandboxed,
+        gpu=device != "cpu",
+        env=_environment(device, contract.target),
+        import_path=[folder],
+    ) as workers:
+        if failure := _ask(workers, {}, {})["failure"]:
+            raise Unfit(f"the package fails its own test on {device}:\n{failure}")
+        timings = []
+        for row, program in enumerate(programs):
+            axes = contract.rows[row].axes
+            inputs = subject.oracle.inputs(axes, secret_seed())
+            header = {"contract": contract.model_dump_json(), "row": row, "name": name, "program": program}
+            with quiet.silence():
+                timings.append(_timing(axes, _ask(workers, header, inputs)))
+    return timings
+
+
+def _environment(device: str, target: str) -> dict[str, str]:
+    if device == "cpu":
+        return WORKER_ENVIRONMENT
+    from ...kcoral.cuda.cards import card_at
+
+    card = card_at(int(device.partition(":")[2] or 0))
+    if not card.runs(target):
+        raise UsageError(f"{device} is a {card.name} ({card.arch}), and cannot run code for {target}")
+    return {"CUDA_VISIBLE_DEVICES": f"GPU-{card.uuid}", **WORKER_ENVIRONMENT}
+
+
+def _ask(workers: Workers, header: dict[str, Any], inputs: dict[str, Any]) -> dict[str, Any]:
+    outcome = workers.call(f"{_WORKER}:serve", pack(header, inputs), _LIMITS)
+    if outcome.reply is None:
+        raise MachineFault(f"the process that tries the package {outcome.detail}\n{outcome.output[-1000:]}")
+    return unpack(outcome.reply)[0]
+
+
+def _timing(axes: Axes, reply: dict[str, Any]) -> CallTiming:
+    speedup, interval = speedup_of(reply["samples_us"], reply["baseline_samples_us"])
+    return CallTiming(
+        axes=axes,
+        latency_us=statistics.median(reply["samples_us"]),
+        baseline_us=statistics.median(reply["baseline_samples_us"]),
+        speedup=speedup,
+        interval=interval,
+        slower=speedup < 1,
+        **reply,
+    )

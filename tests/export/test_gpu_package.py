@@ -1,0 +1,66 @@
+"""A GPU winner's launcher against the driver double, whose device memory is the host's."""
+
+import importlib
+import json
+import math
+from pathlib import Path
+
+import pytest
+import torch
+from device_jobs import contract_of, cuda_doubling
+from exporting import run_of
+from gpu_double import Driver
+
+from shoal.orchestrator.export.proof import differences
+from shoal.orchestrator.export.writing import export
+
+STREAM = 0x5EA
+KERNELS = {
+    "tensor_map": (Path(__file__).parent.parent / "gpu/kernels/tensor_map.py").read_text(),
+    "cluster": (Path(__file__).parent.parent / "gpu/kernels/cluster.py").read_text(),
+    "variable": cuda_doubling("out[i] = (2 + calls) * x[i];", "__device__ volatile unsigned calls;"),
+}
+
+
+@pytest.fixture(scope="module")
+def record(tmp_path_factory):
+    contract = contract_of(target="sm_90a", rows=[{"N": 2048}], probes=[{"N": 512}], library_ops=["add"])
+    return run_of(contract, KERNELS.values(), tmp_path_factory.mktemp("run"))
+
+
+def on_the_double(name, folder, monkeypatch):
+    driver = Driver().install(monkeypatch.setattr)
+    monkeypatch.syspath_prepend(folder)
+    package = importlib.import_module(name)
+    platform = package._operator.kernel.platform
+    assert "not on a GPU" in package.why_not(torch.zeros(512))
+    assert "A100 (sm_80) cannot run" in platform.refusal(torch.device("cuda", 1), "sm_90a")
+    package._operator.kernel._replays.clear()
+
+    def empty(_, shape, dtype):
+        return driver.allocate(math.prod(shape) * dtype.itemsize).view(dtype).view(shape)
+
+    real = platform.refusal
+    monkeypatch.setattr(platform, "refusal", lambda _, target: real(torch.device("cuda", 0), target))
+    monkeypatch.setattr(platform.Backend, "empty", empty)
+    monkeypatch.setattr(platform.Backend, "stream", lambda _: STREAM)
+    return package, driver
+
+
+@pytest.mark.parametrize(("id", "name"), list(enumerate(KERNELS, 1)))
+def test_it_launches_on_new_tensors_each_time(record, tmp_path, monkeypatch, id, name):
+    exported = export(record, id, out=tmp_path, name=f"exported_{name}")
+    package, driver = on_the_double(exported.name, tmp_path, monkeypatch)
+    for size in (2048, 512, 2048):
+        x = driver.allocate(4 * size).view(torch.float32).normal_()
+        assert torch.equal(package.run(x), 2 * x)
+    assert set(driver.streams) == {STREAM} and not driver.contexts
+    with pytest.raises(package.Unverified, match="no domain"):
+        package.run(driver.allocate(4096).view(torch.float32))
+
+    assert "only ever been simulated" in exported.cautions[0] and exported.untimed
+    assert all(exported.cautions[0] in (tmp_path / f).read_text() for f in ("README.md", "evidence.json"))
+    assert str(record.candidate(id).latest.seed) not in json.dumps((tmp_path / "evidence.json").read_text())
+    if id == 1:
+        assert differences(tmp_path, record.contract(), record.candidate(1)) == []
+        assert any("plans/0.json" in d for d in differences(tmp_path, record.contract(), record.candidate(2)))

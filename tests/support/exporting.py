@@ -1,0 +1,20 @@
+"""Runs of a few given kernels, to export from."""
+
+from shoal.orchestrator.admission import Admission
+from shoal.orchestrator.gate import local_gate
+from shoal.orchestrator.run import open_run
+from shoal.orchestrator.settings import Settings
+from shoal.orchestrator.stopping import Halt
+from shoal.runs.reader import Reader
+from shoal.runs.rows import Proposal
+
+
+def run_of(contract, sources, folder):
+    with (
+        local_gate(contract, ["cpu" if contract.target == "cpu" else "sim"]) as gate,
+        open_run(contract, Settings(out=folder), Halt(), lambda _: None) as run,
+    ):
+        admission = Admission(run, gate)
+        for source in sources:
+            admission.admit(Proposal(source=source, agent="person", move="person"))
+    return Reader(folder)
