@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 from ..plan.signature import Axes
 from .rows import Candidate
-from .views import LATEST, UNANALYZED
+from .views import UNANALYZED
 
 
 class Brief(NamedTuple):
@@ -24,18 +24,15 @@ class Brief(NamedTuple):
 
     @classmethod
     def of(cls, candidate: Candidate) -> Self:
-        latest = candidate.latest
-        return cls(
-            *(getattr(candidate, name) for name in cls._fields[:-2]),
-            unanalyzed=latest.unanalyzed,
-            faults=[finding.kind for finding in latest.findings if finding.severity != "advisory"],
-        )
+        light = (getattr(candidate, name) for name in cls._fields[:-2])
+        return cls(*light, unanalyzed=candidate.latest.unanalyzed, faults=faults_of(candidate))
 
 
-BRIEF_COLUMNS = f"""{", ".join(Brief._fields[:-2])}, {UNANALYZED},
-    CASE WHEN speedup IS NULL THEN [
-        f ->> 'kind' FOR f IN json_extract({LATEST}, '$.findings[*]') IF (f ->> 'severity') != 'advisory']
-    END"""
+def faults_of(candidate: Candidate) -> list[str]:
+    return [finding.kind for finding in candidate.latest.findings if finding.severity != "advisory"]
+
+
+BRIEF_COLUMNS = f"""{", ".join(Brief._fields[:-2])}, {UNANALYZED}, coalesce(kinds, [])"""
 
 
 class ScoredRow(NamedTuple):

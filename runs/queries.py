@@ -10,7 +10,7 @@ from .briefs import BRIEF_COLUMNS, Brief, ScoredRow, Scoring
 from .frontier import Frontier, Standing
 from .rows import Attempt, Candidate, Event, Note, Outcome, Said, Spend, Submission, Summary
 from .schema import FORMAT, R, from_columns
-from .views import RANKED_CELL, VIEWS, with_views
+from .views import FAULTS, RANKED_CELL, VIEWS, with_views
 
 if TYPE_CHECKING:
     from ..contracts import Contract
@@ -48,8 +48,11 @@ class Queries(ABC):
                 kind, "FROM candidates WHERE id > ? AND id <= ? ORDER BY id", start, start + page_rows
             )
 
+    def has_table(self, name: str) -> bool:
+        return bool(self.query(f"SELECT 1 FROM duckdb_tables() WHERE table_name = '{name}'"))
+
     def check_format(self) -> None:
-        if not self.query("SELECT 1 FROM information_schema.tables WHERE table_name = 'run'"):
+        if not self.has_table("run"):
             raise UsageError("this database is not the record of a Shoal run")
         found = self.query("SELECT format FROM run")[0]["format"]
         if found != FORMAT:
@@ -80,11 +83,14 @@ class Queries(ABC):
     def candidate(self, id: int) -> Candidate:
         found = self.several([id]) if 0 < id < 1 << 31 else []
         if not found:
-            raise UsageError(f"the run has no candidate {id}; it has {self.last_id()} in all")
+            raise self._lack_of(id)
         return found[0]
 
+    def _lack_of(self, id: int) -> UsageError:
+        return UsageError(f"the run has no candidate {id}; it has {self.last_id()} in all")
+
     def several(self, ids: Iterable[int]) -> list[Candidate]:
-        return self._rows(Candidate, f"FROM candidates WHERE {_among('id', ids)} ORDER BY id")
+        return self._rows(Candidate, f"FROM candidates WHERE {among('id', ids)} ORDER BY id")
 
     def each_of(self, ids: Sequence[int]) -> Iterator[Candidate]:
         """For lists too long to hold at once."""
@@ -93,12 +99,26 @@ class Queries(ABC):
 
     def briefs(self, ids: Sequence[int]) -> Iterator[Brief]:
         for start in range(0, len(ids), _BRIEF_PAGE_ROWS):
-            wanted = _among("id", ids[start : start + _BRIEF_PAGE_ROWS])
-            page = f"SELECT to_json(list(json_array({BRIEF_COLUMNS}))) AS page FROM candidates WHERE {wanted}"
-            yield from map(Brief._make, sorted(json.loads(self.query(page)[0]["page"] or "null") or ()))
+            wanted = among("id", ids[start : start + _BRIEF_PAGE_ROWS])
+            found = self._list(f"json_array({BRIEF_COLUMNS})", self.with_faults("candidates", wanted))
+            yield from map(Brief._make, sorted(found))
+
+    def with_faults(self, table: str, wanted: str) -> str:
+        """A FROM clause, in which each wanted candidate that has no score has the `kinds` of its faults."""
+        # Evidence is slow to unpack, so it is read only for those that 0.1.0 recorded, with no index.
+        index = "faults" if self.has_table("faults") else "(SELECT 0 AS candidate, []::TEXT[] AS kinds)"
+        others = self._list(
+            "id", f"FROM candidates ANTI JOIN {index} ON candidate = id WHERE speedup IS NULL AND {wanted}"
+        )
+        faults = f"FROM {index} UNION ALL SELECT id, {FAULTS} FROM candidates WHERE {among('id', others)}"
+        return f"FROM (FROM {table} WHERE {wanted}) LEFT JOIN ({faults}) ON candidate = id"
+
+    def _list(self, value: str, clause: str) -> list[Any]:
+        """As one JSON text, which reaches Python many times faster than as rows."""
+        return json.loads(self.query(f"SELECT to_json(coalesce(list({value}), [])) AS a {clause}")[0]["a"])
 
     def sources(self, ids: Iterable[int]) -> dict[int, str]:
-        found = self.query(f"SELECT id, source FROM candidates WHERE {_among('id', ids)}")
+        found = self.query(f"SELECT id, source FROM candidates WHERE {among('id', ids)}")
         return {row["id"]: row["source"] for row in found}
 
     def ranked_cell(self) -> str | None:
@@ -116,7 +136,9 @@ class Queries(ABC):
         digits = name.removeprefix("#")
         if not (digits.isascii() and digits.isdigit() and len(digits) < 10):
             raise UsageError(f"{name!r} is not a candidate's id; give a number, or `best`")
-        return self.candidate(int(digits)).id
+        if not self.query(f"SELECT 1 FROM candidates WHERE id = {int(digits)}"):
+            raise self._lack_of(int(digits))
+        return int(digits)
 
     def lineage(self, id: int) -> list[Candidate]:
         """The candidate and all its ancestors, oldest first."""
@@ -124,10 +146,8 @@ class Queries(ABC):
 
     def ancestry(self, id: int) -> list[int]:
         """The ids of its lineage."""
-        links = f"SELECT to_json(list([id] || parents)) AS links FROM candidates WHERE id <= {int(id)}"
-        family = {id}
-        # A parent is always older than its child.
-        for link in sorted(json.loads(self.query(links)[0]["links"] or "null") or (), reverse=True):
+        links, family = self._list("[id] || parents", f"FROM candidates WHERE id <= {int(id)}"), {id}
+        for link in sorted(links, reverse=True):  # A parent is always older than its child.
             if link[0] in family:
                 family.update(link)
         return sorted(family)
@@ -187,11 +207,11 @@ class Queries(ABC):
 
     def transcripts(self, attempts: Iterable[int]) -> list[Said]:
         return self._rows(
-            Said, f'FROM messages WHERE {_among("attempt", attempts)} ORDER BY attempt, "position"'
+            Said, f'FROM messages WHERE {among("attempt", attempts)} ORDER BY attempt, "position"'
         )
 
 
-def _among(column: str, ids: Iterable[int]) -> str:
+def among(column: str, ids: Iterable[int]) -> str:
     numbers = sorted(map(int, ids))
     if not numbers:
         return "false"

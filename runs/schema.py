@@ -30,6 +30,7 @@ CREATE TABLE candidates (
     promoted BOOLEAN, duplicate_of INTEGER, plan_hash TEXT, techniques TEXT[], elapsed_s DOUBLE,
     attempt INTEGER, submission INTEGER, model TEXT, usd DOUBLE, zoo TEXT[], notes INTEGER[],
     source TEXT, evaluation TEXT, confirmation TEXT, created_at BIGINT, git_commit TEXT);
+CREATE TABLE faults (candidate INTEGER, kinds TEXT[]);
 CREATE TABLE notes (id INTEGER, text TEXT, elapsed_s DOUBLE);
 CREATE TABLE events (kind TEXT, text TEXT, elapsed_s DOUBLE, device_s DOUBLE, created_at BIGINT);
 CREATE VIEW spend AS

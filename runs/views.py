@@ -13,6 +13,9 @@ class View(NamedTuple):
 
 LATEST = "coalesce(confirmation, evaluation)"
 UNANALYZED = "list_contains(techniques, 'unanalyzed')"  # The gate says it here too, in a light column.
+FAULTS = (
+    f"[f ->> 'kind' FOR f IN json_extract({LATEST}, '$.findings[*]') IF (f ->> 'severity') != 'advisory']"
+)
 RANKED_CELL = "(SELECT arg_min(cell, id) FROM candidates WHERE speedup IS NOT NULL AND duplicate_of IS NULL)"
 
 # Each may read those above it.
@@ -20,8 +23,7 @@ VIEWS = {
     "results": View(
         "candidate, with its evidence in plain columns",
         f"""SELECT id, parents, agent, model, move, approach, note, stage, verdict,
-            CASE WHEN verdict IN ('error', 'incomplete') THEN try({LATEST} ->> '$.findings[0].kind') END
-                AS fault,
+            CASE WHEN verdict IN ('error', 'incomplete') THEN ({FAULTS})[1] END AS fault,
             {UNANALYZED} AS unanalyzed,
             timing, coalesce(cell = {RANKED_CELL}, false) AS ranked, speedup,
             CASE WHEN speedup IS NOT NULL THEN ({LATEST} ->> '$.measurement.interval[0]')::DOUBLE END AS low,
@@ -64,7 +66,7 @@ VIEWS = {
     ),
     "progress": View(
         "new best, with the dollars spent by then",
-        """WITH made AS (
+        f"""WITH made AS (
             SELECT attempt, sum(usd) AS usd, max(elapsed_s) AS at_s FROM candidates GROUP BY attempt),
         paid AS (
             SELECT elapsed_s AS at_s, usd FROM candidates
@@ -73,15 +75,17 @@ VIEWS = {
             FROM (SELECT attempt, sum(usd) AS usd FROM spend GROUP BY attempt) s
             LEFT JOIN made ON made.attempt = s.attempt LEFT JOIN attempts a ON a.id = s.attempt),
         so_far AS (SELECT at_s, sum(sum(usd)) OVER (ORDER BY at_s) AS usd FROM paid GROUP BY at_s)
-        SELECT r.id, r.agent, r.elapsed_s, so_far.usd AS spent_usd, r.timing, r.speedup, r.low, r.high
-        FROM results r JOIN so_far ON so_far.at_s = r.elapsed_s WHERE r.promoted ORDER BY r.id""",
+        SELECT id, agent, elapsed_s, so_far.usd AS spent_usd, timing, {UNANALYZED} AS unanalyzed, speedup,
+            (confirmation ->> '$.measurement.interval[0]')::DOUBLE AS low,
+            (confirmation ->> '$.measurement.interval[1]')::DOUBLE AS high
+        FROM candidates JOIN so_far ON so_far.at_s = elapsed_s WHERE promoted ORDER BY id""",
     ),
     "frontier": View(
         "candidate that is kept, the best first",
         # A best holds its approach until the next best; only a faster one that comes later takes it over.
         f"""WITH ranked AS (
-            SELECT id, approach, timing, cell, speedup, row_speedups, promoted FROM candidates
-            WHERE speedup IS NOT NULL AND duplicate_of IS NULL AND cell = {RANKED_CELL}),
+            SELECT id, approach, timing, {UNANALYZED} AS unanalyzed, cell, speedup, row_speedups, promoted
+            FROM candidates WHERE speedup IS NOT NULL AND duplicate_of IS NULL AND cell = {RANKED_CELL}),
         reigns AS (
             SELECT approach, max(id) AS began, arg_max_null(ended, id) AS ended
             FROM (SELECT id, approach, lead(id) OVER (ORDER BY id) AS ended FROM ranked WHERE promoted)

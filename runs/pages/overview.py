@@ -5,12 +5,13 @@ from typing import Any
 
 from ...plan.signature import describe
 from ...sandbox.errors import UsageError
-from ..queries import Queries
+from ..queries import Queries, among
 from ..reader import Reader, ask_driver
 
 _STATUS_WAIT_S = 2
 _STEPS_PLOTTED = 1000
 _NEWS_SHOWN = 30
+_OF_THE_BEST = "id, verdict, unanalyzed, timing, ranked, speedup"
 
 _TASKS = """
     WITH last AS (SELECT agent, max(id) AS id FROM attempts GROUP BY agent)
@@ -18,9 +19,6 @@ _TASKS = """
         (SELECT max(ending) FROM outcomes WHERE attempt = a.id) AS ending,
         a.id IN (SELECT attempt FROM spend WHERE NOT settled AND attempt IS NOT NULL) AS calling
     FROM attempts a JOIN last USING (id)"""
-
-_AT_THE_GATE = """
-    SELECT proposal ->> 'agent' AS agent FROM submissions s ANTI JOIN candidates c ON c.submission = s.id"""
 
 
 def driver_status(record: Reader) -> dict[str, Any] | None:
@@ -35,7 +33,7 @@ def driver_status(record: Reader) -> dict[str, Any] | None:
 
 def overview(record: Queries, status: dict[str, Any] | None) -> dict[str, Any]:
     job, start, spend = _job(record), _last_start(record), record.spend()
-    at_gate = [row["agent"] for row in record.query(_AT_THE_GATE)]
+    at_gate = _at_the_gate(record)
     return {
         **job,
         **start,
@@ -60,7 +58,7 @@ def overview(record: Queries, status: dict[str, Any] | None) -> dict[str, Any]:
 
 def glance(record: Queries) -> dict[str, Any]:
     """A run's line in a folder of runs."""
-    best = record.view(f"FROM results WHERE id = {record.best_id() or 0}")
+    best = record.view(f"SELECT {_OF_THE_BEST} FROM results WHERE id = {record.best_id() or 0}")
     job = _job(record)
     return {
         "name": job["name"],
@@ -112,6 +110,14 @@ def _last_start(record: Queries) -> dict[str, Any]:
     }
 
 
+def _at_the_gate(record: Queries) -> list[str]:
+    """The author of each submission that is not yet judged. The ids come first, since proposals are heavy."""
+    waiting = record.query("SELECT s.id FROM submissions s ANTI JOIN candidates c ON c.submission = s.id")
+    wanted = among("id", (row["id"] for row in waiting))
+    authors = record.query(f"SELECT proposal ->> 'agent' AS agent FROM submissions WHERE {wanted}")
+    return [row["agent"] for row in authors]
+
+
 def _agents(
     record: Queries, status: dict[str, Any] | None, at_gate: list[str], started_s: float
 ) -> list[dict[str, Any]]:
@@ -141,9 +147,11 @@ def _thinned(steps: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _cell(record: Queries) -> dict[str, Any] | None:
+    """That of the best, or else of the first that was timed. A confirmation is far quicker to reach."""
     first = record.view("SELECT min(id) AS id FROM results WHERE ranked")[0]["id"]
-    measurement = first and record.candidate(first).measurement
-    return measurement.cell.model_dump() if measurement else None
+    evidence, id = ("confirmation", best) if (best := record.best_id()) else ("evaluation", first or 0)
+    found = record.query(f"SELECT {evidence} -> '$.measurement.cell' AS cell FROM candidates WHERE id = {id}")
+    return json.loads(found[0]["cell"] or "null") if found else None
 
 
 def _news(record: Queries) -> list[dict[str, Any]]:

@@ -5,23 +5,19 @@ from ..queries import Queries
 PAGE_ROWS = 25_000  # A live driver answers within a small limit of memory.
 
 _COLUMNS = {
-    **{
-        name: name
-        for name in (
-            "id", "parents", "agent", "move", "approach", "stage", "verdict", "fault", "timing",
-            "duplicate_of",
-        )
-    },
+    **{name: name for name in ("id", "parents", "agent", "move", "approach", "duplicate_of")},
+    **{name: name for name in ("stage", "verdict", "timing")},
     **{name: f"{name}::TINYINT" for name in ("unanalyzed", "ranked", "promoted")},
+    "fault": "kinds[1]",
     "note": "left(note, 160)",
     "speedup": "CASE WHEN isfinite(speedup) THEN round(speedup, 7) END",
     "usd": "round(usd, 6)",
     "elapsed_s": "round(elapsed_s, 2)",
-}  # fmt: skip
+}
 
 
 def roll(record: Queries, after: int) -> str:
     """The next page, as a JSON object of columns. DuckDB writes it, many times faster than Python would."""
     columns = ", ".join(f"'{name}': coalesce(list({value}), [])" for name, value in _COLUMNS.items())
-    page = f"id > {after} AND id <= {after + PAGE_ROWS}"
-    return record.view(f"SELECT to_json({{{columns}}}) AS page FROM results WHERE {page}")[0]["page"]
+    rows = record.with_faults("results", f"id > {after} AND id <= {after + PAGE_ROWS}")
+    return record.view(f"SELECT to_json({{{columns}}}) AS page {rows}")[0]["page"]

@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 from row_sums import CONTRACT, TUNABLE
 
 from shoal.contracts import Row, load_contract
@@ -9,7 +10,7 @@ from shoal.plan.evaluation import Evaluation
 from shoal.plan.finding import Finding
 from shoal.plan.measurement import Cell, Measurement, RowTiming
 from shoal.runs.folder import RunFolder
-from shoal.runs.rows import Attempt, Candidate, Charge, Outcome, Reservation, Said
+from shoal.runs.rows import Attempt, Candidate, Charge, Outcome, Proposal, Reservation, Said, Submission
 from shoal.runs.store import open_store
 
 SECRET_SEED = 7_654_321_987_654_321
@@ -27,12 +28,14 @@ def timed(speedup, *, cell=MEASURED, rows=None, samples=3, **more):
     def interval(middle):
         return (middle * 0.98, middle * 1.02) if cell.timing == "measured" else None
 
-    noise = [1 + 0.01 * (7 * n % 5 - 2) / 3 for n in range(samples if cell.timing == "measured" else 0)]
+    def around(middle):
+        return generator.normal(middle, middle / 100, samples * (cell.timing == "measured")).round(4).tolist()
+
+    generator = np.random.default_rng(round(1e9 * abs(speedup)))
     timings = [
         RowTiming(
             axes=row.axes, checked="full", latency_us=20 / ratio, baseline_us=20, speedup=ratio,
-            interval=interval(ratio), samples_us=[20 / ratio * each for each in noise],
-            baseline_samples_us=[20 * each for each in reversed(noise)],
+            interval=interval(ratio), samples_us=around(20 / ratio), baseline_samples_us=around(20),
         )
         for row, ratio in zip(ROW_SUM.rows, rows or [speedup] * len(ROW_SUM.rows), strict=True)
     ]  # fmt: skip
@@ -79,7 +82,8 @@ def paid_for(made, usd=0.01, prompt="Make it faster.", reply="Here it is."):
         Said(attempt=id, position=1, role="assistant", content=reply),
         Reservation(id=id, attempt=id, usd=1, tokens=9000),
         Charge(reservation=id, usd=usd, reported=True, served_by=None, **tokens),
-        made.model_copy(update={"attempt": id, "model": member, "usd": usd}),
+        Submission(id=id, proposal=Proposal(source=made.source, agent=made.agent, move=made.move)),
+        made.model_copy(update={"attempt": id, "submission": id, "model": member, "usd": usd}),
         Outcome(attempt=id, member=member, move=made.move, ending="submitted", gain=0, cost=0),
     ]
 
