@@ -16,6 +16,8 @@ _AUTHORING_API = PurePosixPath("compiler/__init__.py")
 # Imported by name, where no reading of the source finds them.
 _CUDA = ("cuda-bindings",)
 _TRACING = (*_CUDA, "triton", *(f"nvidia-cuda-{part}" for part in ("nvrtc", "runtime", "cccl", "crt")))
+# Kept low, so that installing a kernel seldom replaces its user's libraries.
+_OLDEST = {"torch": "2.6", "cuda-bindings": "13.0", "numpy": "2.2", "pydantic": "2.14"}
 
 
 def runtime_files(manifest: Manifest) -> dict[str, str]:
@@ -36,15 +38,16 @@ def requirements(manifest: Manifest, files: dict[str, str]) -> list[str]:
     """With a domain the compilers are pinned: others would make other code than was verified."""
     imported = {name for text in files.values() for name in _libraries(text)} - sys.stdlib_module_names
     providers = packages_distributions()
-    names = {providers[name][0] for name in imported - {"cuda"} if name in providers}
+    names = {providers[name][0] for name in imported - {"cuda", "pydantic_core"} if name in providers}
     names |= set(_TRACING if manifest.domain else () if manifest.target == "cpu" else _CUDA)
     pinned = {"torch", "apache-tvm", "tirx-kernels", *_TRACING} - set(_CUDA) if manifest.domain else ()
     return sorted(_requirement(name.lower().replace("_", "-"), pinned) for name in names)
 
 
 def _requirement(name: str, pinned: set[str] | tuple[()]) -> str:
-    installed = version(name).partition("+")[0]
-    return f"{name}=={installed}" if name in pinned else f"{name}>={'.'.join(installed.split('.')[:2])}"
+    if name in pinned:
+        return f"{name}=={version(name).partition('+')[0]}"
+    return f"{name}>={_OLDEST[name]}" if name in _OLDEST else name
 
 
 def _imports(text: str) -> Iterator[ast.Import | ast.ImportFrom]:

@@ -78,14 +78,16 @@ import op_2_scale_rows_kernel as op
 import test_operator
 
 assert importlib.util.find_spec("shoal") is None
-assert unittest.TextTestRunner().run(unittest.defaultTestLoader.loadTestsFromModule(test_operator)).wasSuccessful()
+suite = unittest.defaultTestLoader.loadTestsFromModule(test_operator)
+assert unittest.TextTestRunner().run(suite).wasSuccessful()
 exec(sys.argv[1], contract := {})
 reference = contract["run"]
 
 
 def inputs(m, shift=3, n=16):
     torch.manual_seed(m)
-    return [torch.randn(m, n), torch.randn(n), torch.randn(m), torch.tensor([shift], dtype=torch.int32), n**-0.5]
+    host = torch.tensor([shift], dtype=torch.int32)
+    return [torch.randn(m, n), torch.randn(n), torch.randn(m), host, n**-0.5]
 
 
 def agrees(function, *shape):
@@ -101,8 +103,8 @@ for shift in (3, 4, 3):
     agrees(lambda x, _, *rest: prepared(x, *rest), 37, shift)
 torch.library.opcheck(torch.ops.op_2_scale_rows_kernel.run.default, inputs(37))
 
-graphs = []
-backend = lambda graph, examples: graphs.append(graph) or torch._dynamo.lookup_backend("aot_eager")(graph, examples)
+graphs, eager = [], torch._dynamo.lookup_backend("aot_eager")
+backend = lambda graph, examples: graphs.append(graph) or eager(graph, examples)
 compiled = torch.compile(lambda *a: op.run(*a), fullgraph=True, backend=backend)
 for m in (37, 64, 8):
     agrees(compiled, m)

@@ -3,14 +3,17 @@
 import re
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent / "support"))
 
 from device_jobs import built_job, contract_of, cuda_doubling  # noqa: E402
+from exporting import run_of  # noqa: E402
 
 from shoal.contracts import load_contract  # noqa: E402
+from shoal.orchestrator.export.writing import export  # noqa: E402
 
 CASES = ("row_sum/tree", "row_sum/atomic", "row_sum/pipeline", "row_sum/tirx_tree", "softmax/three_pass")
 CATALOG = ("rmsnorm", "softmax", "matmul")
@@ -46,6 +49,20 @@ def special_jobs():
     }
 
 
+def export_operators(folder):
+    """With no domain, so that they run without a compiler."""
+    doubling = contract_of(target="sm_90a", rows=[{"N": 1 << 16}], probes=[{"N": 512}], library_ops=["add"])
+    rmsnorm = load_contract("rmsnorm").model_copy(update={"domain": {}})
+    kernels = {
+        "rmsnorm": (rmsnorm, rmsnorm.seeds[0].source),
+        "tensor_map": (doubling, (HERE / "kernels/tensor_map.py").read_text()),
+    }
+    shutil.rmtree(folder, ignore_errors=True)
+    for name, (contract, source) in kernels.items():
+        with tempfile.TemporaryDirectory() as run:
+            export(run_of(contract, [source], Path(run)), 1, out=folder / name, name="exported", device="sim")
+
+
 def for_older_tools(job_json):
     """Triton stamps its PTX with the version of its own ptxas, whatever instructions it uses."""
 
@@ -63,7 +80,8 @@ def main(folder):
         stale.unlink()
     for name, job in jobs.items():
         (folder / f"{name}.json").write_text(for_older_tools(job.model_dump_json(exclude={"id", "seed"})))
-    print(f"{len(jobs)} jobs are in {folder}")
+    export_operators(folder / "operators")
+    print(f"{len(jobs)} jobs and the exported operators are in {folder}")
 
 
 if __name__ == "__main__":

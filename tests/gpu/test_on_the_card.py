@@ -1,7 +1,11 @@
 """In the order of their worth, since the check stops at its time limit."""
 
 import itertools
+import json
 import random
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -63,6 +67,17 @@ def test_the_noise_floor(queue, job, note):
     note("noise", us=float(np.median(times_us)), spread=spread, roofline=share, confirmed=confirmed, of=pairs)
     assert confirmed <= 0.02 * pairs
     assert share < 2  # Writes may end in the cache; reads may not start there.
+
+
+@pytest.mark.parametrize("name", ["rmsnorm", "tensor_map"])
+def test_an_exported_operator_works_on_a_side_stream_and_in_a_graph(pytestconfig, queue, note, name):
+    if pytestconfig.getoption("--on-double"):
+        pytest.skip("PyTorch does not see the double; tests/export runs the launcher on it")
+    folder = pytestconfig.getoption("--gpu-bundle") / "operators" / name
+    command = [sys.executable, "-B", "-c", Path(__file__).with_name("use_operator.py").read_text()]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    note(f"exported {name}", **json.loads(done.stdout))
 
 
 def test_nsight_compute_names_a_bottleneck(queue, job, note, results):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import is_fake
 
 from ....contracts.expression import evaluate, names_in, size
 from ....plan.signature import Axes, ScalarSpec, Signature, TensorSpec
@@ -110,6 +111,8 @@ def _solved(manifest: Manifest, name: str, axes: Axes, args: Sequence[Any]) -> i
 
 
 def _values(tensor: Any) -> tuple[int, ...]:
+    if is_fake(tensor):
+        raise ValueError("under torch.compile, these outputs' sizes would need the values of a host input")
     return tuple(tensor.flatten().tolist()) if isinstance(tensor, torch.Tensor) else ()
 
 
@@ -149,7 +152,7 @@ def _difference(spec: Spec, arg: Any) -> str | None:
         n > 1 and a != b for n, a, b in zip(arg.shape, arg.stride(), strides, strict=True)
     ):
         return f"{spec.name} has the strides {list(arg.stride())}, not {list(strides)}"
-    if spec.values is not None and _values(arg) != spec.values:
+    if spec.values is not None and not is_fake(arg) and _values(arg) != spec.values:
         return f"{spec.name} holds other values than the launch was made for"
     return None
 
