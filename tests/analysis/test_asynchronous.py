@@ -4,6 +4,7 @@
 # ruff: noqa: E501
 
 import json
+from dataclasses import replace
 
 import pytest
 from corpus import KERNELS
@@ -12,6 +13,7 @@ from simulated import Out, check_twins, kinds, one_launch, ptx_of, statements
 
 from shoal.analysis import analyze
 from shoal.analysis.perfetto import trace_json
+from shoal.analysis.report import Span
 
 FENCE = 'PTX("fence.proxy.async;" ::);'
 READY = "if (t == 0) init(bar, 1); __syncthreads();"
@@ -35,7 +37,9 @@ MEET = 'PTX("barrier.cluster.arrive{}; barrier.cluster.wait;" ::);'
 PEER = "(float*)__cluster_map_shared_rank({}, blockIdx.x ^ 1)"
 READ_PEER = f"out[64 * blockIdx.x + t] = ({PEER.format('s')})[t];"
 ARRIVE_AT_PEER = f'PTX("mbarrier.arrive.release.cluster.b64 _, [%0];" ::"l"({PEER.format("bar")}));'
+MULTICAST = 'PTX("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], 256, [%2], 3;" ::"r"(at(s)), "l"(x), "r"(at(bar)));'
 CLUSTERS = {
+    "a multicast into a stage that the peer still reads": ("s[t] = 0;" + READY + MEET.format("") + "out[64 * blockIdx.x + t] = s[t]; $ if (t == 0) {" + EXPECT.format(256) + "if (blockIdx.x == 0)" + MULTICAST + "} wait(bar, 0);" + MEET.format(""), MEET.format(""), "__syncthreads();", "race"),
     "a peer's memory": ("s[t] = x[t];" + MEET.format("$") + READ_PEER + MEET.format(""), "", ".relaxed", "race"),
     "a peer that has exited": ("s[t] = x[t];" + MEET.format("") + READ_PEER + "$", MEET.format(".relaxed"), "", "race"),
     "a peer's barrier": ("if (t == 0) { init(bar, 64); $ }" + MEET.format(".relaxed") + ARRIVE_AT_PEER + "wait(bar, 0);", 'PTX("fence.mbarrier_init.release.cluster;" ::);', "", "barrier"),
@@ -107,6 +111,26 @@ def test_tensor_memory(name):
     check_twins(*BLACKWELL[name], block=128, shared=2048, target="sm_100a")
 
 
+def test_a_multicast_reaches_each_cta_and_its_barrier():
+    body = READY + MEET.format("") + "if (t == 0) {" + EXPECT.format(256) + "if (blockIdx.x == 1)" + MULTICAST
+    report = statements(body + "} wait(bar, 0); out[64 * blockIdx.x + t] = s[t];" + MEET.format(""), grid=2, cluster=(2, 1, 1))  # fmt: skip
+    assert (report.findings, report.outputs[0][:128].tolist()) == ((), 2 * list(range(1, 65)))
+
+
+def test_bulk_reductions_of_several_ctas_add_up_and_do_not_race():
+    add = STORE.replace("cp.async.bulk.global.shared::cta.bulk_group", "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32")  # fmt: skip
+    report = statements(FILLED + "if (t == 0) {" + add + DRAIN.format("") + "}", grid=3)
+    assert (report.findings, report.outputs[0][:64].tolist()) == ((), list(range(3, 195, 3)))
+
+
+def test_a_product_leaves_the_lanes_that_its_mask_disables():
+    masked = PRODUCT.replace("0x8020010, 0;", "0x8020010, {%3, %4, %3, %5}, 0;").replace('"r"(at(bar)));', '"r"(at(bar)), "r"(0), "r"(0xFFFF0000), "r"(1));')  # fmt: skip
+    fill = "".join(PUT.replace('"r"(own)', f'"r"(own + {column})') for column in range(8))
+    body = masked.replace(ALLOCATE, ALLOCATE + fill + STORED + "__syncthreads();") + "wait(bar, 0);" + GET
+    report = statements(body + "__syncthreads();" + FREE, block=128, shared=2048, target="sm_100a")
+    assert (report.findings, report.outputs[0].nonzero()[0].tolist()) == ((), [*range(48, 64), 96])
+
+
 def test_an_exit_before_the_last_of_several_stores_is_an_advisory():
     report = statements(FILLED + "if (t == 0) {" + DRAIN.format(".read") + STORE + "}")
     assert [(finding.kind, finding.severity) for finding in report.findings] == [("race", "advisory")]
@@ -171,3 +195,14 @@ def test_the_timeline_has_a_track_for_each_role_and_unit():
     tracks = [event["args"]["name"] for event in events if event["name"] == "thread_name"]
     assert {"warps 0, 1, 2, 3", "tensor cores", "asynchronous copies"} < set(tracks)
     assert any(event["name"].startswith("waits at mbarrier") and event["dur"] > 0 for event in events)
+
+
+def test_ranges_that_straddle_each_other_get_a_row_each_since_perfetto_nests_them():
+    report, times = (
+        statements(""),
+        {"outer": (0, 90), "inner": (10, 50), "next": (50, 90), "astride": (40, 60)},
+    )
+    spans = [Span(track="warp 0", name=name, start=start, end=end) for name, (start, end) in times.items()]
+    report = replace(report, launches=(report.launches[0].model_copy(update={"timeline": spans}),))
+    rows = {event["name"]: event["tid"] for event in json.loads(trace_json(report, "sm_90a"))["traceEvents"] if event["ph"] == "X"}  # fmt: skip
+    assert rows["outer"] == rows["inner"] == rows["next"] != rows["astride"]

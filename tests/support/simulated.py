@@ -6,7 +6,7 @@ import numpy as np
 
 from shoal.analysis import analyze
 from shoal.plan.plan import Module, Plan
-from shoal.plan.steps import Fill, Launch, Pointer, Scalar
+from shoal.plan.steps import Fill, Launch, Pointer, Scalar, TensorMap
 from shoal.plan.view import Buffer, View, contiguous_strides
 
 
@@ -26,7 +26,9 @@ def one_launch(ptx, args, *, kernel="k", grid=1, block=32, target="sm_90a", **la
     buffers, inputs, views, outputs, steps, arguments = [], {}, {}, [], [], []
     for index, arg in enumerate(args):
         if isinstance(arg, int | np.generic):
-            arguments.append(Scalar(data=(np.int32(arg) if isinstance(arg, int) else arg).tobytes()))
+            arg = Scalar(data=(np.int32(arg) if isinstance(arg, int) else arg).tobytes())
+        if isinstance(arg, Scalar | TensorMap):
+            arguments.append(arg)
             continue
         view = View(
             buffer=len(buffers), dtype=arg.dtype.name, shape=arg.shape, strides=contiguous_strides(arg.shape)
