@@ -20,7 +20,7 @@ def import_suite(
     out: Annotated[Path, Option(help="Gets a folder for each problem.")] = Path("shoal-contracts"),
     shrink: Annotated[bool, Option("--shrink", help="Scale the rows down to fit a small device.")] = False,
     shrink_mib: Annotated[
-        float | None, Option(help="Shrink until one pass moves this much. Default: 16.")
+        float | None, Option(help="Shrink until one pass moves this much. Default: 4.")
     ] = None,
     only: Annotated[
         list[str] | None, Option(help="Names, patterns or numbers, like *ReLU* or 2:1-10.")

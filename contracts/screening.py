@@ -61,9 +61,7 @@ def _accepted_pretenders(oracle: "Oracle", axes: Axes, seed: int) -> list[str]:
         pretenders[f"a copy of the input `{name}` passes"] = lambda trial, name=name: _copy_of(trial, name)
     for trial in _first_alone(oracle, axes, seed):
         answers = {claim: pretend(trial) for claim, pretend in pretenders.items()}
-        pretenders = {
-            c: pretenders[c] for c, answer in answers.items() if answer and not trial.judge(*answer)
-        }
+        pretenders = {c: pretenders[c] for c, answer in answers.items() if answer and trial.accepts(*answer)}
         if not pretenders:
             break
     return [f"{claim} at {describe(axes)}" for claim in pretenders]

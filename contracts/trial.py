@@ -15,6 +15,8 @@ from .distributions import DISTRIBUTIONS
 from .expected import Expected, chunks, part
 from .mismatch import describe_mismatch, place, where_wrong
 
+_START = slice(0, 1 << 13)
+
 
 class Trial:
     def __init__(
@@ -69,6 +71,24 @@ class Trial:
             if message := self._mismatch(index, np.asarray(got), mask):
                 findings.append(Finding(kind="mismatch", message=message))
         return findings
+
+    def accepts(self, outputs: Sequence[np.ndarray], inputs_after: Mapping[str, np.ndarray]) -> bool:
+        """Whether `judge` finds nothing. A plainly wrong answer is told by its first elements."""
+        if outputs and not self._wrong_form(outputs) and self._starts_wrong(np.asarray(outputs[0])):
+            return False
+        return not self.judge(outputs, inputs_after)
+
+    def _starts_wrong(self, got: np.ndarray) -> bool:
+        def outside(bounds: Bounds) -> bool:
+            with np.errstate(all="ignore"):
+                errors = bounds.errors(got, _START)
+            return bool((errors.error > errors.bound).any())
+
+        bounds = Bounds(self._expected[0], self._contract.tolerance, self._contract.precision)
+        if not (is_float(got.dtype.name) and outside(bounds)):
+            return False
+        self._noise = self._noise or self._measure_noise()
+        return outside(replace(bounds, noise=self._noise[0]))
 
     def limits(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The least and the most that each element may be: of the outputs, then of the mutable inputs."""

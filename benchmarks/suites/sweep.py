@@ -36,7 +36,7 @@ def watch_memory(peak_bytes: list[int]) -> None:
     while True:
         with contextlib.suppress(psutil.Error):
             peak_bytes[0] = max(peak_bytes[0], sum(process.memory_info().rss for process in tree()))
-        time.sleep(0.5)
+        time.sleep(2)
 
 
 def lazy_answers(trial: Trial) -> dict[str, list[np.ndarray]]:
@@ -54,7 +54,7 @@ def accepted(oracle: Oracle, result: Imported) -> set[str]:
     for count in (1, None):
         for trial in oracle.trials(axes, seed, count):
             answers = lazy_answers(trial)
-            passing = {name for name in passing if not trial.judge(answers[name], trial.inputs)}
+            passing = {name for name in passing if trial.accepts(answers[name], trial.inputs)}
             if not passing:
                 return passing
     return passing

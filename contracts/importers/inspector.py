@@ -10,22 +10,23 @@ from ...sandbox import Limits, Workers
 from ...sandbox.errors import MachineFault
 from ..contract import Contract, as_yaml
 from ..load import contract_from
-from ..oracle import WORKER, Oracle
-from ..screening import screen_at
+from ..oracle import WORKER
 from .draft import Draft, Unsupported, memory_bytes
 from .shelf import CONTRACT_FILE
 from .terms import Options
 
 MODULES = f"{__package__}.modules.worker"
 
-_SEED = 0
+_SCREENER = f"{__package__}.screener"
 _THOROUGH_SECONDS = 0.5  # A probe that costs more is reordered on one distribution, not on all.
+# Else each tensor is mapped afresh, and page faults take longer than the arithmetic.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
 
 
 class Inspector:
     def __init__(self, options: Options, *, has_modules: bool, allow_unsandboxed: bool) -> None:
         self.options, self._allow_unsandboxed = options, allow_unsandboxed
-        self._preload = [WORKER, *[MODULES] * has_modules]
+        self._preload = [WORKER, _SCREENER, *[MODULES] * has_modules]
         self._lock = threading.Lock()
         self._workers: Workers | None = None
         self._closed = False
@@ -43,27 +44,21 @@ class Inspector:
             raise Unsupported(reply["error"])
         return reply["answer"]
 
-    def oracle(self, draft: Draft) -> Oracle:
-        return Oracle(
-            contract_of(draft),
-            workers=self._started(),
-            seconds=self.options.seconds,
-            memory_bytes=memory_bytes(self.options),
-        )
-
     def weaknesses(self, draft: Draft) -> list[str]:
-        oracle = self.oracle(draft)
-        shapes = [*(row.axes for row in oracle.contract.rows), *oracle.contract.probes]
+        contract = contract_of(draft)
+        shapes = [*(row.axes for row in contract.rows), *contract.probes]
         scored = next(axes for axes in shapes if draft.screened.items() <= axes.items())
         count = None if draft.probe_cost.screening_seconds <= _THOROUGH_SECONDS else 1
-        return screen_at(oracle, oracle.contract.probes[0], scored, _SEED, count)
+        return self.ask(f"{_SCREENER}:serve", contract=contract.model_dump_json(), scored=scored, count=count)
 
     def _started(self) -> Workers:
         """Not before it is needed: an import that has nothing left to do ends at once."""
         with self._lock:
             if self._closed:
                 raise MachineFault("the import was stopped")
-            self._workers = self._workers or Workers(self._preload, allow_unsandboxed=self._allow_unsandboxed)
+            self._workers = self._workers or Workers(
+                self._preload, allow_unsandboxed=self._allow_unsandboxed, env=_KEEP_FREED_MEMORY
+            )
             return self._workers
 
     def close(self) -> None:

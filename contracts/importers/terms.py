@@ -15,7 +15,7 @@ Status = Literal["ok", "degenerate", "unsupported"]
 
 class Options(Record):
     shrink: bool = False
-    shrink_mib: Annotated[float, Field(gt=0, le=1 << 20)] = 16  # What one pass of a shrunk row may move.
+    shrink_mib: Annotated[float, Field(gt=0, le=1 << 20)] = 4  # What one pass of a shrunk row may move.
     mode: Literal["auto", "train", "eval"] = "auto"
     precision: Literal["fp32", "tf32", "fp16", "bf16"] = "fp32"
     allow_library: bool = True

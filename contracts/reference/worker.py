@@ -41,7 +41,7 @@ def serve(request: bytes) -> bytes:
             program = Program(
                 contract, contract.signature(header["axes"]), load_reference(contract, Path(folder))
             )
-            answer, arrays = _TASKS[header["task"]](program, arrays, **header["terms"])
+            answer, arrays = TASKS[header["task"]](program, arrays, **header["terms"])
         except Exception as error:
             return pack({"error": explain(error, folder)}, {})
     return pack({"answer": answer}, arrays)
@@ -166,7 +166,7 @@ def _elements(program: Program) -> int:
     return sum(math.prod(spec.shape) for spec in program.tensors)
 
 
-_TASKS = {"inputs": _inputs, "trials": _trials, "noise": _noise, "reordered": _reordered, "outline": _outline}
+TASKS = {"inputs": _inputs, "trials": _trials, "noise": _noise, "reordered": _reordered, "outline": _outline}
 
 
 def warm_up() -> None:

@@ -75,7 +75,7 @@ class DefinitionImport:
         for probe in others:
             try:
                 return self._screened_with(layout, probe, inspector)
-            except (UsageError, ValueError) as error:
+            except (Unsupported, UsageError, ValueError) as error:
                 if "its process" in str(error):  # A hang or a crash would only come again.
                     raise
         return self._screened_with(layout, last, inspector)

@@ -12,7 +12,7 @@ _KEPT = re.compile(r"kernel|stride|padding|dilation|pool|window|patch", re.IGNOR
 _DIVISORS = re.compile(r"groups|n_?heads?$|num_\w*heads|^heads$", re.IGNORECASE)
 _BATCH = re.compile(r"batch", re.IGNORECASE)
 # The least batch and the least other size, and the load above which a stage is entered.
-_STAGES = ((4, 16, 1), (2, 8, 1), (2, 4, 4), (1, 4, 200))
+_STAGES = ((4, 16, 1), (2, 8, 1), (2, 4, 2), (1, 4, 200))
 # Over fewer values a normalization is constant, or chaotic.
 _LEAST_SPANS = {"native_batch_norm": 16, "native_group_norm": 8, "native_layer_norm": 8}
 _LEAST_OTHER_SPAN = 4

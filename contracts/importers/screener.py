@@ -1,0 +1,64 @@
+"""Screens a contract in one call of the sandbox, so that its model is built once and nothing is copied."""
+
+import contextlib
+import json
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+from ...plan.signature import Axes, describe
+from ..contract import Contract
+from ..draws import Arrays
+from ..oracle import Oracle
+from ..reference.hosting import OnTheHost
+from ..reference.program import Program, load_reference
+from ..reference.worker import TASKS, explain
+from ..screening import screen_at
+from .draft import Unsupported
+
+_SEED = 0
+
+
+class _InThisProcess(Oracle):
+    """It has no workers: this process is the sandbox already."""
+
+    def __init__(self, contract: Contract, folder: str) -> None:
+        self.contract, self._folder = contract, folder
+        self._reference = load_reference(contract, Path(folder))
+        self._drawn: dict[str, tuple[Any, Arrays]] = {}
+
+    def ask(self, task: str, axes: Axes, arrays: Arrays | None = None, **terms: Any) -> tuple[Any, Arrays]:
+        """The last trials are kept: a model that cannot shrink has its row for a probe."""
+        if task != "trials":
+            return self._done(task, axes, arrays, terms)
+        if (key := repr((axes, terms))) not in self._drawn:
+            self._drawn.clear()
+            self._drawn[key] = self._done(task, axes, arrays, terms)
+        return self._drawn[key]
+
+    def _done(self, task: str, axes: Axes, arrays: Arrays | None, terms: Any) -> tuple[Any, Arrays]:
+        program = Program(self.contract, self.contract.signature(axes), self._reference)
+        try:
+            return TASKS[task](program, arrays or {}, **terms)
+        except Exception as error:
+            cause = explain(error, self._folder)
+        raise Unsupported(f"the reference fails at {describe(axes)}: {cause}")
+
+
+def serve(request: bytes) -> bytes:
+    asked = json.loads(request)
+    contract = Contract.model_validate_json(asked["contract"])
+    warnings.simplefilter("ignore")
+    names_gpu = any("cuda" in text for text in (contract.reference, *contract.files.values()))
+    with tempfile.TemporaryDirectory() as folder, OnTheHost() if names_gpu else contextlib.nullcontext():
+        try:
+            oracle = _InThisProcess(contract, folder)
+            answer = {"answer": screen_at(oracle, contract.probes[0], asked["scored"], _SEED, asked["count"])}
+        except Unsupported as error:
+            answer = {"error": str(error)}
+        except ModuleNotFoundError as error:
+            answer = {"error": f"it imports {error.name}, which is not installed"}
+        except Exception as error:
+            answer = {"error": f"the reference fails: {explain(error, folder)}"}
+    return json.dumps(answer).encode()
