@@ -1,37 +1,13 @@
 """`shoal compare`: its options, and how they become a request."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option
 
 from .options import Devices, Json, Target, Templates, Token, Unsandboxed, ZooFolders
 
 SUITE_HELP = "`starter`, a folder from `shoal import`, a raw suite, or a folder or file of contracts."
-
-
-class Protocol(StrEnum):
-    kernelbench = "kernelbench"
-    shoal = "shoal"
-
-
-class Backend(StrEnum):
-    triton = "triton"
-    cuda = "cuda"
-
-
-class Mode(StrEnum):
-    one_shot = "one-shot"
-    iterative = "iterative"
-    evolutionary = "evolutionary"
-
-
-class Stage(StrEnum):
-    all = "all"
-    generate = "generate"
-    evaluate = "evaluate"
-    report = "report"
 
 
 def compare(
@@ -44,11 +20,15 @@ def compare(
     usd_per_attempt: Annotated[float | None, Option(help="What to set aside for a --command's task.")] = None,
     fleet: Annotated[Path | None, Option(help="A YAML file of the models and commands to compare.")] = None,
     protocol: Annotated[
-        Protocol | None, Option(help="Default: kernelbench for problems in its form, else shoal.")
+        Literal["kernelbench", "shoal"] | None,
+        Option(help="Default: kernelbench for problems in its form, else shoal."),
     ] = None,
-    backend: Annotated[Backend | None, Option(help="What kernelbench asks for. Default: triton.")] = None,
+    backend: Annotated[
+        Literal["triton", "cuda", "cpp"] | None, Option(help="What kernelbench asks for. Default: triton.")
+    ] = None,
     mode: Annotated[
-        Mode | None, Option(help="Default: one-shot under kernelbench, evolutionary under shoal.")
+        Literal["one-shot", "iterative", "evolutionary"] | None,
+        Option(help="Default: one-shot under kernelbench, evolutionary under shoal."),
     ] = None,
     repeats: Annotated[int, Option(help="Samples of each model on each problem.")] = 1,
     temperature: Annotated[float | None, Option(help="For every model. Default: the provider's.")] = None,
@@ -66,9 +46,13 @@ def compare(
     only: Annotated[list[str] | None, Option(help="Just these problems: a name, a glob, or 1:1-10.")] = None,
     shrink: Annotated[bool, Option("--shrink", help="Import a raw suite at small sizes.")] = False,
     allow_library: Annotated[
-        bool, Option("--allow-library", help="Allow every PyTorch operator under shoal too.")
-    ] = False,
-    stage: Annotated[Stage, Option(help="generate needs no device, and evaluate no model.")] = Stage.all,
+        bool | None,
+        Option("--allow-library/--no-library", help="Under shoal. Default: as the contracts say."),
+    ] = None,
+    stage: Annotated[
+        Literal["all", "generate", "evaluate", "report"],
+        Option(help="generate needs no device, and evaluate no model."),
+    ] = "all",
     shard: Annotated[str | None, Option(metavar="I/N", help="Work on this part of the problems.")] = None,
     merge: Annotated[
         list[Path] | None, Option(metavar="DIR", help="Copy this comparison into --out. Repeat for each.")
@@ -117,14 +101,14 @@ def compare(
         shrink=shrink,
         target=target,
         allow_library=allow_library,
-        protocol=protocol and protocol.value,
-        backend=backend and backend.value,
-        mode=mode and mode.value,
+        protocol=protocol,
+        backend=backend,
+        mode=mode,
         each=each_of(
             candidates=candidates, usd=usd_each, tokens=tokens_each, speedup=speedup, plateau=plateau
         ),
         repeats=repeats,
-        stage=stage.value,
+        stage=stage,
         shard=None if shard is None else Shard.parse(shard),
         merge=merge or (),
     )

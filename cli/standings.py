@@ -59,8 +59,8 @@ def _opening(request: Request, progress: Progress) -> str:
     terms, usd = progress.terms, request.settings.limits.usd
     return (
         f"Comparing {', '.join(terms.labels)} on {terms.suite} in {request.settings.out}: "
-        f"protocol {terms.protocol}, {terms.mode}, {counted(progress.planned, 'sample')}, {progress.done} done, "
-        f"{f'at most ${usd:g} in all' if usd else 'no --usd cap'}."
+        f"protocol {terms.protocol}, {terms.mode}, {counted(progress.planned, 'sample')}, "
+        f"{progress.done} done, {f'at most ${usd:g} in all' if usd else 'no --usd cap'}."
     )
 
 
@@ -92,9 +92,8 @@ def _show(report: Report) -> None:
         shown += [
             tables.standings(report),
             *(tables.differences(report, each) for each in report.differences),
+            *tables.failures(report),
         ]
-        if any(standing.failures for standing in report.standings):
-            shown += [tables.failures(report), tables.passed_by_kernelbench(report)]
     shown += [each for each in (tables.left_out(report), tables.faults(report)) if each.rows]
     verdicts = [tables.verdict(report, difference) for difference in report.differences]
     remarks = [*([tables.method()] if report.standings else []), *tables.cautions(report)]

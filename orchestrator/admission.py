@@ -40,11 +40,11 @@ class Admitted(NamedTuple):
 
 
 class Admission:
-    def __init__(self, run: Run, gate: Judging) -> None:
+    def __init__(self, run: Run, gate: Judging, *, has_worked: bool = False) -> None:
         self._run = run
         self._gate = gate
         self._last_id = run.store.last_id()
-        self._has_worked = False
+        self._has_worked = has_worked
         self._writing = threading.Lock()
         self._unannounced: deque[Candidate] = deque()
         self._plan_locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()

@@ -6,8 +6,9 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
+from ...contracts.importers.entries import picked
 from ...kcoral.job import Bench
 from ...runs.reader import Reader
 from ...runs.rows import Spend
@@ -20,10 +21,11 @@ from ..search import Seat
 from ..settings import Settings
 from ..stopping import Halt, Stop
 from .allowance import Total
-from .entry import Entry, enter
+from .entry import Entry, enter, vetted
 from .folder import ComparisonFolder, keys_of
 from .merging import merge
 from .outputs import write_outputs
+from .patience import Provider
 from .report import Report
 from .request import Request
 from .sample import Key, Sample
@@ -71,8 +73,9 @@ def compare(
         return Ended(report, report.is_complete)
     if shutil.which("git") is None:
         raise UsageError("each sample keeps its history in git, which is not on PATH")
+    enrolled = [] if stored else vetted(request, environment)
     with folder.working(request.shard and request.shard.name):
-        entry = Entry(stored, [], {}) if stored else enter(request, folder, environment, listener)
+        entry = Entry(stored, [], {}) if stored else enter(request, enrolled, folder, listener)
         start = _Start(request, folder, entry, halt, listener)
         on_open(start.progress)
         with draining_on_signals(halt):
@@ -89,15 +92,19 @@ class _Start:
         self._shard = request.shard and request.shard.name
         self._samples = folder.samples(entry.terms)
         self._schedule: Schedule | None = None
-        everything = [problem.name for problem in entry.terms.problems if not problem.left_out]
-        own = set(request.shard.part(everything) if request.shard else everything)
-        self._keys = [key for key in keys_of(entry.terms) if key.problem in own and self._is_named(key)]
-        self._total = self._total_of(own, len(own) / len(everything), halt)
+        # Those that are left out are dealt too: which they are can differ from one machine to the next.
+        names = [problem.name for problem in entry.terms.problems]
+        settable = {problem.name for problem in entry.terms.problems if not problem.left_out}
+        own = settable.intersection(request.shard.part(names) if request.shard else names)
+        self._keys = [key for key in self._named_keys() if key.problem in own]
+        self._total = self._total_of(own, len(own) / len(settable), halt)
 
-    def _is_named(self, key: Key) -> bool:
-        entry = self._entry
-        labels = (member.label for member, _ in entry.members)
-        return not entry.members or (key.problem in entry.problems and key.model in labels)
+    def _named_keys(self) -> list[Key]:
+        """The folder may hold more than this start was asked for."""
+        terms, members, problems = self._entry
+        models = [member.label for member, _ in members] or terms.labels
+        names = problems or {problem.name for problem in picked(terms.problems, self._request.only)}
+        return [key for key in keys_of(terms) if key.model in models and key.problem in names]
 
     def _total_of(self, own: set[str], share: float, halt: Halt) -> Total:
         """A shard has its share of each total but the hours, so shards together keep within it."""
@@ -148,16 +155,19 @@ class _Start:
     def _work_with(self, ray: Any, actors: Actors, keys: Sequence[Key]) -> None:
         settings, entry, stage = self._request.settings, self._entry, self._request.stage
         count, examiners, bench = min(settings.fleet.seats, len(keys)), None, None
-        seats: Sequence[Seat] = actors.seats(count) if entry.members else [cast(Seat, None)] * count
+        seats: Sequence[Seat | None] = actors.seats(count) if entry.members else [None] * count
         if stage == "generate":
             settings = settings.model_copy(update={"devices": ()})
         else:
             examiners = actors.pool("Examiner", partial(Examiners, settings.allow_unsandboxed), count)
             settings, bench = self._open_device(ray, actors, self._problem(keys[0].problem))
         answered = {key.model for key, sample in self._samples.items() if sample.tokens}
-        entries = {m.label: Enrolled(m, keys, has_answered=m.label in answered) for m, keys in entry.members}
+        providers = {
+            member.label: Provider(Enrolled(member, credentials, has_answered=member.label in answered))
+            for member, credentials in entry.members
+        }
         secrets = secrets_of(entry.members, settings)
-        hall = Hall(self._folder, entry.terms, settings, stage, self._total, entries, secrets)
+        hall = Hall(self._folder, entry.terms, settings, stage, self._total, providers, secrets)
 
         def stand_of(name: str) -> Stand:
             return Stand(self._problem(name), entry.terms, settings, examiners, bench)
@@ -187,7 +197,13 @@ class _Start:
             raise UsageError(
                 f"timings on {' and '.join(sorted(map(str, kinds)))} cannot be compared; name one kind"
             )
-        self._folder.agree(self._entry.terms.model_copy(update={"hardware": kinds.pop()}))
+        hardware = kinds.pop()
+        if self._entry.terms.backend == "cuda" and hardware.timing == "estimated":
+            raise UsageError(
+                "the simulator cannot run what --backend cuda asks for (load_inline). "
+                "Name a GPU with --device, or use --stage generate or --backend triton."
+            )
+        self._folder.agree(self._entry.terms.model_copy(update={"hardware": hardware}))
         return settings.model_copy(update={"devices": devices}), bench
 
     def _tell(self, kind: str, text: str) -> None:

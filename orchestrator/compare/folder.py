@@ -47,7 +47,7 @@ class ComparisonFolder:
         return self.path / "suite"
 
     def run(self, key: Key) -> Path:
-        return self.path / "runs" / slug_of(key.model) / key.problem / str(key.repeat)
+        return self.path / "runs" / slug_of(key.model) / slug_of(key.problem) / str(key.repeat)
 
     def terms(self) -> Terms:
         if not self.exists:
@@ -89,11 +89,17 @@ class ComparisonFolder:
         if not begun:
             return self._terms.unlink()
         models, problems = {sample.model for sample in begun}, {sample.problem for sample in begun}
+        reasons = {problem.name: problem.left_out for problem in terms.problems}
+        reasons |= {sample.problem: sample.reason for sample in samples if sample.status == "left_out"}
         kept = {
             "repeats": 1 + max(sample.repeat for sample in begun),
             "hardware": terms.hardware if any(sample.tries for sample in begun) else None,
             "entrants": tuple(entrant for entrant in terms.entrants if entrant.label in models),
-            "problems": tuple(problem for problem in terms.problems if problem.name in problems),
+            "problems": tuple(
+                each if each.name in problems else each.omitted(reasons[each.name])
+                for each in terms.problems
+                if each.name in problems or reasons[each.name]
+            ),
         }
         publish(self._terms, terms.model_copy(update=kept).model_dump_json(indent=1))
 

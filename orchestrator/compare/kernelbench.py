@@ -27,7 +27,10 @@ def kernelbench_files(report: Report) -> Iterator[tuple[str, str]]:
         for name in sorted(results, key=lambda name: listings[name].problem_id or 0):
             levels[listings[name].level or 0][name] = results[name]
         for level, part in levels.items():
-            for file, content in _results(report, model, part, listings):
+            files = dict(_results(report, model, part, listings))
+            if report.is_measured:
+                files["baseline_results.json"] = {f"level{level}": _baselines(part)}
+            for file, content in files.items():
                 yield f"{slug_of(model)}/level_{level}/{file}", json.dumps(content, indent=1)
 
 
@@ -63,6 +66,19 @@ def _results(
     }  # fmt: skip
 
 
+def _baselines(results: Results) -> dict[str, Any]:
+    """The baseline as it was timed beside the first sample, the only one that those scripts score.
+
+    They drop a problem that has no entry from the denominator, so one that was never timed gets -1.
+    """
+    firsts = {f"{name}.py": samples[0].measurement for name, samples in results.items()}
+    return {file: {"mean": _baseline_ms(timed) if timed else -1.0} for file, timed in firsts.items()}
+
+
+def _baseline_ms(timed: Measurement) -> float:
+    return sum(row.baseline_us for row in timed.rows) / 1e3
+
+
 def _entry(sample: Sample, stated: dict[str, Any]) -> dict[str, Any]:
     """Those scripts take any `runtime` for a measurement, so an estimate goes in the metadata alone."""
     metadata = stated | {"problem": sample.problem, "unanalyzed": sample.unanalyzed}
@@ -70,8 +86,7 @@ def _entry(sample: Sample, stated: dict[str, Any]) -> dict[str, Any]:
     if (timed := sample.measurement) is None:
         metadata |= {"cause": sample.cause, "message": sample.message} if sample.cause else {}
     else:
-        own_ms = sum(row.latency_us for row in timed.rows) / 1e3
-        baseline_ms = sum(row.baseline_us for row in timed.rows) / 1e3
+        own_ms, baseline_ms = sum(row.latency_us for row in timed.rows) / 1e3, _baseline_ms(timed)
         if timed.cell.timing == "measured":
             runtime, statistics = own_ms, _statistics(timed)
             metadata |= {"baseline_runtime": baseline_ms, "speedup": timed.speedup}

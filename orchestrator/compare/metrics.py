@@ -48,7 +48,8 @@ class Standing(Record):
     candidates: int
     failures: dict[str, int]  # Candidates, by cause.
     kernelbench_would_pass: dict[str, int]  # Those of them that its own check passes.
-    kernelbench_unknown: int  # Those on which its check could not be run.
+    kernelbench_checked: int  # Those on which its check was run.
+    kernelbench_unknown: int  # Those on which it could not be.
     score_by_usd: tuple[tuple[float, float], ...]  # The mean score had each sample stopped at that spend.
     score_by_tokens: tuple[tuple[float, float], ...]
 
@@ -108,7 +109,8 @@ def standing_of(model: str, results: Results) -> Standing:
         candidates=sum(len(sample.tries) for sample in samples),
         failures=_tally([*(each.cause for each in rejected), *(s.cause for s in samples if not s.tries)]),
         kernelbench_would_pass=_tally(each.cause for each in rejected if each.passes_kernelbench),
-        kernelbench_unknown=sum(each.passes_kernelbench is None for each in rejected),
+        kernelbench_checked=sum(each.passes_kernelbench is not None for each in rejected),
+        kernelbench_unknown=sum(each.has_source and each.passes_kernelbench is None for each in rejected),
         score_by_usd=_score_by("usd", results) if is_priced else (),
         score_by_tokens=_score_by("tokens", results),
     )

@@ -1,7 +1,6 @@
 """How a sample spends its budget, in each mode."""
 
 import random
-from collections import Counter
 from collections.abc import Sequence
 
 from ...agents.members import Member
@@ -10,8 +9,6 @@ from ...runs.rows import Outcome
 from ..population import Population
 from ..strategy import BestOfN, Choice, Evolution, Strategy
 from .terms import Mode
-
-_MOST_UNANSWERED = 4
 
 
 class Iteration:
@@ -35,28 +32,7 @@ class Iteration:
         return Choice(members[0].label, "explore")
 
 
-class GivingUp:
-    """Ends a sample whose agent died or whose prompt is refused, so that it cannot hold up the rest."""
-
-    def __init__(self, strategy: Strategy, record: Queries) -> None:
-        self.independent = strategy.independent
-        self._strategy = strategy
-        self._earlier = record.query("SELECT coalesce(max(id), 0) AS id FROM attempts")[0]["id"]
-        self.endings = Counter[str]()  # Since the last attempt that came to something.
-
-    def learn(self, outcome: Outcome) -> None:
-        self._strategy.learn(outcome)
-        if outcome.attempt > self._earlier and outcome.move != "tune":
-            failed = outcome.ending in ("lost", "unanswered")
-            self.endings = self.endings + Counter([outcome.ending]) if failed else Counter()
-
-    def choose(self, population: Population, members: Sequence[Member]) -> Choice | None:
-        if self.endings["lost"] or self.endings["unanswered"] >= _MOST_UNANSWERED:
-            return None
-        return self._strategy.choose(population, members)
-
-
-def strategy_of(mode: Mode, record: Queries, generator: random.Random) -> GivingUp:
+def strategy_of(mode: Mode, record: Queries, generator: random.Random) -> Strategy:
     if mode == "iterative":
-        return GivingUp(Iteration(record), record)
-    return GivingUp(BestOfN(generator) if mode == "one-shot" else Evolution(generator), record)
+        return Iteration(record)
+    return BestOfN(generator) if mode == "one-shot" else Evolution(generator)

@@ -31,7 +31,8 @@ def _sections(report: Report) -> Iterator[Section]:
         yield Section("Plots", list(_plots(report)))
         if gaps := [tables.differences(report, difference) for difference in report.differences]:
             yield Section("Differences", captioned(*gaps))
-        yield Section("Failures", captioned(tables.failures(report), tables.passed_by_kernelbench(report)))
+        if failures := list(tables.failures(report)):
+            yield Section("Failures", captioned(*failures))
         yield Section("Problems", captioned(tables.by_problem(report)))
     if apart := [table for table in (tables.left_out(report), tables.faults(report)) if table.rows]:
         yield Section("Left out, and faults", apart)

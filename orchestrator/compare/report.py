@@ -48,7 +48,7 @@ class Report:
 
     @property
     def lost_usd(self) -> float:
-        """The most that calls can have cost whose answers a kill cut off."""
+        """The most that calls can have cost that got no answer, through a kill or a timeout."""
         lost = (s.spent.usd - s.usd for s in self.samples.values() if s.usd is not None)
         return max(0.0, round(sum(lost), 9))
 
@@ -67,6 +67,7 @@ class Report:
             "shrunk": terms.shrunk,
             "protocol": terms.protocol,
             "backend": terms.backend,
+            "library_calls": terms.library_calls,
             "own_templates": bool(terms.prompts),
             "mode": terms.mode,
             "budget": budget_of(terms.each),
@@ -91,6 +92,7 @@ class Report:
             "problems": self.problems,
             "models": [named(standing.model_dump(mode="json")) for standing in self.standings],
             "differences": [each | {"gaps": named(each["gaps"])} for each in differences],
+            "samples": [outline_of(s) | {"counted": self.is_counted(s.key)} for s in self.samples.values()],
             "faults": [
                 {**s.key._asdict(), "overcome": s.status != "fault", "reason": s.reason, "faults": s.faults}
                 for s in self.samples.values()

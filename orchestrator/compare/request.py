@@ -46,7 +46,7 @@ class Request(Record):
     only: tuple[str, ...] = ()
     shrink: bool = False
     target: str | None = None
-    allow_library: bool = False
+    allow_library: bool | None = None  # None: as the contracts say.
     protocol: Protocol | None = None
     backend: Backend | None = None
     mode: Mode | None = None

@@ -15,9 +15,13 @@ Status = Literal["finished", "generated", "unfinished", "fault", "left_out"]
 
 KERNELBENCH_EVENT = "kernelbench_check"  # Its text is a candidate's id, and `passed`, `failed` or `unknown`.
 _MESSAGE_CHARACTERS = 300
-_SPEND_BY_ATTEMPT = """
-    SELECT attempt, coalesce(sum(usd), 0) AS usd, sum(tokens) AS tokens FROM spend
-    WHERE settled GROUP BY attempt"""
+# A call that got no answer is charged just what was reserved for it, on nobody's word.
+_ANSWERED_BY_ATTEMPT = """
+    SELECT attempt, coalesce(sum(c.usd), 0) AS usd, sum(input_tokens + output_tokens) AS tokens,
+           bool_and(reported) AS reported
+    FROM reservations r JOIN charges c ON c.reservation = r.id
+    WHERE reported OR served_by IS NOT NULL OR r.tokens = 0 OR r.tokens <> input_tokens + output_tokens
+    GROUP BY attempt"""
 
 
 class Key(NamedTuple):
@@ -38,6 +42,10 @@ class Try(Record):
     usd: float = 0.0  # Spent by the end of its attempt.
     tokens: int = 0
 
+    @property
+    def has_source(self) -> bool:
+        return self.cause not in ("no_submission", "cut_off")
+
 
 class Sample(Record):
     format: int = FORMAT
@@ -51,6 +59,7 @@ class Sample(Record):
     spent: Spend = Spend()  # As limits count it: a call whose answer was lost counts at its worst.
     usd: float | None = 0.0  # Of the answered calls. None: the model has no price.
     tokens: int = 0
+    usage_reported: bool = True  # Otherwise those two are upper bounds.
     tries: tuple[Try, ...] = ()
     faults: tuple[str, ...] = ()  # Those that were overcome as well.
     adapted: tuple[str, ...] = ()  # Settings that the provider forced a change of.
@@ -113,7 +122,7 @@ def sample_of(record: Queries, key: Key, limits: Limits, status: Status, reason:
     correct = [candidate for candidate in judged if not rejection_of(candidate)[0]]
     best = max(correct, key=lambda candidate: (candidate.promoted, candidate.id), default=None)
     sources = [each.source for each in (*judged, *(s.proposal for s in record.waiting_submissions()))]
-    paid = record.query(_SPEND_BY_ATTEMPT)
+    paid = record.query(_ANSWERED_BY_ATTEMPT)
     served = record.query("SELECT DISTINCT served_by FROM charges WHERE served_by IS NOT NULL ORDER BY 1")
     return Sample(
         **key._asdict(),
@@ -124,8 +133,9 @@ def sample_of(record: Queries, key: Key, limits: Limits, status: Status, reason:
         spent=record.spend(),
         usd=None if record.unpriced_calls() else sum(row["usd"] for row in paid),
         tokens=sum(row["tokens"] for row in paid),
+        usage_reported=all(row["reported"] for row in paid),
         tries=tuple(_tries(record, judged, paid)),
-        faults=tuple(event.text for kind in ("fault", "retry", "pause") for event in record.events(kind)),
+        faults=tuple(event.text for kind in ("retry", "pause", "fault") for event in record.events(kind)),
         adapted=tuple(event.text for event in record.events("adapt")),
         served_by=tuple(row["served_by"] for row in served),
         source=best.source if best else next(filter(None, reversed(sources)), ""),

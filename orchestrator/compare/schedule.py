@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from functools import cache
 
@@ -17,7 +17,7 @@ from .stands import Stand
 
 _POLL_S = 0.1
 _TICK_S = 5
-_SITTINGS = 2  # Of a sample that meets a fault, at each start.
+_SITTINGS = 3  # At each start, of a sample that meets faults. It goes to the back of the line each time.
 
 
 class Schedule:
@@ -34,11 +34,14 @@ class Schedule:
         self._listener = listener
         self._lock = threading.Lock()
         self._bug: BaseException | None = None
+        self._waiting: deque[Key] = deque()
+        self._sittings = Counter[Key]()
         self.under_way: dict[Key, Halt] = {}
 
-    def run(self, keys: Sequence[Key], seats: Sequence[Seat], tick: Callable[[], None]) -> None:
-        waiting, ticked = deque(keys), time.monotonic()
-        threads = [threading.Thread(target=self._occupy, args=(seat, waiting), daemon=True) for seat in seats]
+    def run(self, keys: Sequence[Key], seats: Sequence[Seat | None], tick: Callable[[], None]) -> None:
+        self._waiting.extend(keys)
+        ticked = time.monotonic()
+        threads = [threading.Thread(target=self._occupy, args=(seat,), daemon=True) for seat in seats]
         for thread in threads:
             thread.start()
         while any(thread.is_alive() for thread in threads) and not self._hall.total.halt.hurried:
@@ -60,11 +63,11 @@ class Schedule:
             if whole.reason is not None:
                 halt.set(whole.reason, CUT_SHORT)
 
-    def _occupy(self, seat: Seat, waiting: deque[Key]) -> None:
+    def _occupy(self, seat: Seat | None) -> None:
         whole = self._hall.total.halt
         try:
-            while not whole and (taken := self._take(waiting)):
-                self._listener(self._see_through(*taken, seat))
+            while not whole and (taken := self._take()):
+                self._sit(*taken, seat)
         except UsageError as error:
             whole.set(Stop.USAGE, str(error))
         except MachineFault as error:
@@ -75,17 +78,17 @@ class Schedule:
             self._bug = self._bug or error
             whole.set(Stop.MACHINE, repr(error))
 
-    def _take(self, waiting: deque[Key]) -> tuple[Key, Stand] | None:
+    def _take(self) -> tuple[Key, Stand] | None:
         with self._lock:
-            return ((key := waiting.popleft()), self._stand_of(key.problem)) if waiting else None
+            return ((key := self._waiting.popleft()), self._stand_of(key.problem)) if self._waiting else None
 
-    def _see_through(self, key: Key, stand: Stand, seat: Seat) -> Sample:
-        for _ in range(_SITTINGS):
-            halt = self.under_way[key] = Halt()
-            try:
-                self._samples[key] = sit(self._hall, stand, key, self._samples.get(key), seat, halt)
-            finally:
-                del self.under_way[key]
-            if self._samples[key].status != "fault" or self._hall.total.halt:
-                break
-        return self._samples[key]
+    def _sit(self, key: Key, stand: Stand, seat: Seat | None) -> None:
+        halt = self.under_way[key] = Halt()
+        try:
+            sample = self._samples[key] = sit(self._hall, stand, key, self._samples.get(key), seat, halt)
+        finally:
+            del self.under_way[key]
+        self._sittings[key] += 1
+        if sample.status == "fault" and self._sittings[key] < _SITTINGS:
+            self._waiting.append(key)
+        self._listener(sample)

@@ -1,34 +1,35 @@
 """One sample is one ordinary run: one model, on one problem, in one seat of the shared fleet."""
 
+import math
 import random
+import threading
 import time
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from ...agents.members import ModelMember, TunerMember
+from ...agents.members import ModelMember
 from ...runs.reader import answer_readers
 from ..admission import Admission
 from ..desk import Office
 from ..driver import record_start
-from ..roster import Enrolled, Roster
+from ..roster import Roster
 from ..run import Run, open_run
 from ..search import Search, Seat
 from ..settings import Fleet, Settings
 from ..stopping import Halt, Stop
 from .allowance import CUT_SHORT, Allowance, Total
 from .folder import ComparisonFolder
-from .modes import GivingUp, strategy_of
+from .modes import strategy_of
+from .patience import Provider, SampleRoster, WatchedSeat, was_given_up
 from .recovery import recover, unjudged
 from .request import Stage
 from .sample import KERNELBENCH_EVENT, Key, Sample, Status, kernelbench_checks, rejection_of, sample_of
-from .stands import Stand, has_tuner
+from .stands import Stand
 from .terms import Terms
 
 _OWN_ENDS = (Stop.CANDIDATES, Stop.USD, Stop.TOKENS, Stop.SPEEDUP, Stop.PLATEAU)
 _ENDS_ALL = (Stop.MACHINE, Stop.MODELS, Stop.DISK_FULL)
-_REFUSED_SAMPLES = 3  # After so many, a model that has never answered is taken to be set up wrongly.
 
 
 @dataclass(frozen=True)
@@ -40,28 +41,32 @@ class Hall:
     settings: Settings
     stage: Stage
     total: Total
-    entries: Mapping[str, Enrolled]  # By model. Empty where none may be called.
+    providers: Mapping[str, Provider]  # By model. Empty where none may be called.
     secrets: Sequence[str]
-    refused: Counter[str] = field(default_factory=Counter)
+    gate_works: threading.Event = field(default_factory=threading.Event)
 
 
-def sit(hall: Hall, stand: Stand, key: Key, earlier: Sample | None, seat: Seat, halt: Halt) -> Sample:
+def sit(hall: Hall, stand: Stand, key: Key, earlier: Sample | None, seat: Seat | None, halt: Halt) -> Sample:
     """Takes the sample as far as it can go now, and keeps its summary."""
     hall.folder.forget(key)
     settings, allowance = _settings(hall, key), partial(Allowance, hall.total, earlier)
+    is_retry = earlier is not None and earlier.status == "fault"
     with (
         open_run(stand.contract, settings, halt, lambda _: None, hall.secrets, allowance) as run,
         answer_readers(run.folder, {"query": run.store.query}),
     ):
         record_start(run, settings.devices)
-        strategy = strategy_of(hall.terms.mode, run.store, random.Random(settings.seed))
-        _search(hall, stand, key, run, strategy, seat)
-        if hall.stage != "generate":
+        _search(hall, stand, run, _roster(hall, key, run, is_retry), WatchedSeat(seat, halt))
+        if hall.stage != "generate" and stand.is_module:
             _ask_kernelbench(stand, run, key)
         run.journal.tell("stop", f"{halt.reason or ''} {halt.detail}".strip())
-        sample = sample_of(run.store, key, hall.terms.each, *_status(hall, run, strategy))
+        sample = sample_of(run.store, key, hall.terms.each, *_status(hall, run, is_retry))
+        run.repository.remove_worktrees()
     hall.folder.keep(sample)
-    _tell_the_rest(hall, sample, halt, strategy)
+    if halt.reason in _ENDS_ALL:
+        hall.total.halt.set(halt.reason, halt.detail)
+    if halt.hurried:  # Its seat may still be at work.
+        hall.total.halt.set(Stop.MACHINE, f"the work on {key.problem} did not end")
     return sample
 
 
@@ -71,7 +76,7 @@ def _settings(hall: Hall, key: Key) -> Settings:
     kind = "models" if isinstance(entrant, ModelMember) else "commands"
     own = {
         "out": hall.folder.run(key),
-        "fleet": Fleet.model_validate({"agents": 1, "tuner": has_tuner(terms), kind: [entrant]}),
+        "fleet": Fleet.model_validate({"agents": 1, "tuner": terms.has_tuner, kind: [entrant]}),
         "limits": terms.each,
         "strategy": "best-of-n" if terms.mode == "one-shot" else "evolve",
         "seed": None if seed is None else seed * 1_000_003 + key.repeat * 1009,
@@ -79,68 +84,52 @@ def _settings(hall: Hall, key: Key) -> Settings:
     return hall.settings.model_copy(update=own)
 
 
-def _search(hall: Hall, stand: Stand, key: Key, run: Run, strategy: GivingUp, seat: Seat) -> None:
-    """Each sample has its own roster, so a prompt that is too long cuts no other sample's context."""
-    shared, generating = hall.entries.get(key.model), hall.stage == "generate"
-    members = [(shared.member, shared.credentials)] if shared else []
-    members += [(TunerMember(), {})] if shared and has_tuner(hall.terms) else []
-    roster = Roster(members, run.halt, run.journal.tell, time.monotonic)
-    office = Office(run, stand.gate, Admission(run, stand.gate), roster, stand.library, defers=generating)
+def _roster(hall: Hall, key: Key, run: Run, is_retry: bool) -> Roster:
+    if provider := hall.providers.get(key.model):
+        return SampleRoster(provider, run, is_retry=is_retry)
+    return Roster((), run.halt, run.journal.tell, time.monotonic)
+
+
+def _search(hall: Hall, stand: Stand, run: Run, roster: Roster, seat: Seat) -> None:
+    generating = hall.stage == "generate"
+    admission = Admission(run, stand.gate, has_worked=hall.gate_works.is_set())
+    office = Office(run, stand.gate, admission, roster, stand.library, defers=generating)
     recover(office, one_turn=any(model.max_turns == 1 for model in run.settings.fleet.models))
     if generating and run.store.waiting_submissions():
         return
-    if shared:
-        _pass_on(shared, roster.enrolled[key.model])
-    prelude = (lambda: None) if generating else partial(office.admission.despite_faults, stand.screen)
-    Search(office, stand.prompter, [seat], strategy).run(prelude)
+
+    def screen() -> None:
+        if not generating:
+            admission.despite_faults(stand.screen)
+            hall.gate_works.set()
+
+    strategy = strategy_of(hall.terms.mode, run.store, random.Random(run.settings.seed))
+    Search(office, stand.prompter, [seat], strategy).run(screen)
     run.store.append()
-    if shared:
-        _pass_on(roster.enrolled[key.model], shared)
-
-
-def _pass_on(known: Enrolled, to: Enrolled) -> None:
-    to.has_answered |= known.has_answered
-    to.overrun = max(to.overrun, known.overrun)
-    to.not_before = max(to.not_before, known.not_before)
 
 
 def _ask_kernelbench(stand: Stand, run: Run, key: Key) -> None:
     asked = kernelbench_checks(run.store)
     for candidate in run.store.candidates():
-        if candidate.id in asked or not rejection_of(candidate)[0] or run.halt.signalled:
-            continue
-        passes = candidate.stage != "agent" and stand.passes_kernelbench(candidate.source, key.model)
-        word = "unknown" if passes is None else "passed" if passes else "failed"
-        run.journal.tell(KERNELBENCH_EVENT, f"{candidate.id} {word}")
+        is_rejected = candidate.stage != "agent" and rejection_of(candidate)[0]
+        if is_rejected and candidate.id not in asked and not run.halt.signalled:
+            passes = stand.passes_kernelbench(candidate.source, key.model)
+            word = "unknown" if passes is None else "passed" if passes else "failed"
+            run.journal.tell(KERNELBENCH_EVENT, f"{candidate.id} {word}")
 
 
-def _status(hall: Hall, run: Run, strategy: GivingUp) -> tuple[Status, str]:
+def _status(hall: Hall, run: Run, is_retry: bool) -> tuple[Status, str]:
     halt, store = run.halt, run.store
-    if halt.reason is Stop.USAGE and halt.detail != CUT_SHORT:
+    is_own = halt.detail != CUT_SHORT
+    if halt.reason is Stop.USAGE and is_own:
         return "left_out", halt.detail
     if halt.signalled or halt.hurried:
         return "unfinished", ""
-    is_full = run.budget.spent.candidates >= (hall.terms.each.candidates or float("inf"))
+    is_full = run.budget.spent.candidates >= (hall.terms.each.candidates or math.inf)
     if not is_full and store.waiting_submissions():
         return "generated" if hall.stage == "generate" else "unfinished", ""
-    if is_full or (halt.reason in _OWN_ENDS and halt.detail != CUT_SHORT):
-        lost = unjudged(store) if store.best_id() is None else []
+    if is_full or (halt.reason in _OWN_ENDS and is_own):
+        # One that the machine fails on twice is let go, if the sample has a result without it.
+        lost = [] if is_retry and store.best_id() else unjudged(store)
         return ("fault", lost[0].latest.findings[0].message) if lost else ("finished", "")
-    if halt.reason is Stop.EXHAUSTED and strategy.endings:
-        troubles = store.query(
-            "SELECT text FROM events WHERE kind IN ('fault', 'retry', 'adapt') ORDER BY elapsed_s"
-        )
-        return "fault", troubles[-1]["text"] if troubles else "the model did not answer"
-    return "unfinished", ""
-
-
-def _tell_the_rest(hall: Hall, sample: Sample, halt: Halt, strategy: GivingUp) -> None:
-    whole, entry = hall.total.halt, hall.entries.get(sample.model)
-    if halt.reason in _ENDS_ALL:
-        whole.set(halt.reason, halt.detail)
-    if halt.hurried:  # Its seat may still be at work.
-        whole.set(Stop.MACHINE, f"the work on {sample.problem} did not end")
-    if entry and not entry.has_answered and strategy.endings["unanswered"]:
-        hall.refused[sample.model] += 1
-        if hall.refused[sample.model] >= _REFUSED_SAMPLES:
-            whole.set(Stop.MODELS, sample.reason)
+    return ("fault", halt.detail) if was_given_up(halt) else ("unfinished", "")

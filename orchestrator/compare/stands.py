@@ -8,11 +8,13 @@ from typing import Any, cast
 from cachetools import LRUCache
 
 from ...compiler.builder import Builder
+from ...compiler.solutions.signatures import has_module
 from ...contracts import Contract, reference_workers
 from ...contracts.importers import problem_text
 from ...kcoral.job import Bench
 from ...prompts.render import ModuleProblem, Prompter
 from ...sandbox.errors import MachineFault, UsageError
+from ..admission import Unjudgeable
 from ..examiner import Examiner, Examining
 from ..gate import Gate
 from ..library import Library
@@ -75,13 +77,13 @@ class Stand:
         self.library = Library(
             contract, settings.zoo, lambda entry: has_zoo and entry.source not in problem.answers
         )
-        is_module = contract.origin is not None and contract.origin.suite == "kernelbench"
-        asked = terms.backend and ModuleProblem(problem_text(contract) if is_module else "", terms.backend)
-        tuned = has_tuner(terms)
-        self.prompter = Prompter(contract, settings.templates, problem=asked or None, tuned=tuned)
+        self.is_module = has_module(contract)
+        text = problem_text(contract) if self.is_module else ""
+        asked = ModuleProblem(text, terms.backend) if terms.backend else None
+        self.prompter = Prompter(contract, settings.templates, problem=asked, tuned=terms.has_tuner)
         self._lock = threading.Lock()
         self._objection: str | None = None
-        self._checked: dict[int, bool | None] = {}
+        self._checked: dict[str, bool | None] = {}
 
     def screen(self) -> None:
         """Raises if the problem cannot tell right from wrong, or cannot run here. Nothing is paid before."""
@@ -92,17 +94,15 @@ class Stand:
                     self._objection = f"degenerate: {'; '.join(weaknesses)}" if weaknesses else ""
                 except UsageError as error:
                     self._objection = str(error)
+                except Unjudgeable as fault:
+                    self._objection = f"the machine fails on its reference: {fault}"
         if self._objection:
             raise UsageError(self._objection)
 
     def passes_kernelbench(self, source: str, client: str) -> bool | None:
-        if hash(source) not in self._checked:
+        if source not in self._checked:
             try:
-                self._checked[hash(source)] = self.gate.passes_kernelbench(source, client)
+                self._checked[source] = self.gate.passes_kernelbench(source, client)
             except (UsageError, MachineFault):
                 return None
-        return self._checked[hash(source)]
-
-
-def has_tuner(terms: Terms) -> bool:
-    return (terms.protocol, terms.mode) == ("shoal", "evolutionary")
+        return self._checked[source]

@@ -6,17 +6,19 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from ...compiler.solutions.signatures import has_module
 from ...contracts import Contract, catalog_names, load_contract
 from ...contracts.importers import SUITES, Options, import_suite
-from ...contracts.importers.entries import picked
+from ...contracts.importers.entries import located, picked
 from ...contracts.importers.shelf import imported_in
 from ...sandbox.errors import UsageError
 from .folder import ComparisonFolder
 from .request import Request
-from .terms import Listing, Protocol
+from .terms import Backend, LibraryCalls, Listing, Protocol, common_rule, slug_of
 
 _CONTRACT_SUFFIXES = (".yaml", ".yml")
 _REASON_CHARACTERS = 300
+_RULES: dict[tuple[str, ...], LibraryCalls] = {("*",): "allowed", (): "refused"}
 
 
 class Problem(NamedTuple):
@@ -24,6 +26,11 @@ class Problem(NamedTuple):
     contract: Contract | None = None  # None if it is left out.
     shrunk: bool = False
     answers: frozenset[str] = frozenset()  # The sources of its seeds, which no model may see.
+
+
+def require_suite(suite: str) -> None:
+    if suite not in catalog_names():
+        located(suite)
 
 
 def problems_of(request: Request, folder: ComparisonFolder, tell: Callable[[str], None]) -> list[Problem]:
@@ -42,15 +49,28 @@ def problems_of(request: Request, folder: ComparisonFolder, tell: Callable[[str]
 
 
 def protocol_for(problems: list[Problem]) -> Protocol:
-    origins = [problem.contract.origin for problem in problems if problem.contract]
-    return "kernelbench" if all(origin and origin.suite == "kernelbench" for origin in origins) else "shoal"
+    return "kernelbench" if all(map(has_module, _contracts(problems))) else "shoal"
 
 
-def as_set(problem: Problem, *, allow_library: bool) -> Problem:
+def backend_for(problems: list[Problem]) -> Backend:
+    """Triton is traced and simulated, so it can be judged with no GPU."""
+    return "cpp" if all(contract.target == "cpu" for contract in _contracts(problems)) else "triton"
+
+
+def library_calls_in(problems: list[Problem]) -> LibraryCalls:
+    return common_rule(_RULES.get(each.library_ops, "as each contract says") for each in _contracts(problems))
+
+
+def _contracts(problems: list[Problem]) -> list[Contract]:
+    return [problem.contract for problem in problems if problem.contract]
+
+
+def as_set(problem: Problem, *, allow_library: bool | None) -> Problem:
     """Without its seeds: every model starts from nothing."""
     if (typed := problem.contract) is None:
         return problem
-    contract = typed.model_copy(update={"seeds": (), **({"library_ops": ("*",)} if allow_library else {})})
+    library_ops = typed.library_ops if allow_library is None else ("*",) if allow_library else ()
+    contract = typed.model_copy(update={"seeds": (), "library_ops": library_ops})
     return problem._replace(
         listing=problem.listing.model_copy(update={"digest": contract.digest}),
         contract=contract,
@@ -62,7 +82,7 @@ def _contract_files(suite: str) -> list[str]:
     """Empty unless the suite is plain contracts."""
     path = Path(suite)
     if not path.exists():
-        return [suite] if suite in catalog_names() or path.suffix in _CONTRACT_SUFFIXES else []
+        return [suite] if suite in catalog_names() else []
     if not path.is_dir():
         return [suite] if path.suffix in _CONTRACT_SUFFIXES else []
     if suite in SUITES or imported_in(path):
@@ -128,7 +148,9 @@ def _named_apart(problems: list[Problem]) -> list[Problem]:
     named: dict[str, Problem] = {}
     for problem in problems:
         own = problem.listing.name
-        choices = itertools.chain([own], (f"{own}-{number}" for number in itertools.count(2)))
-        name = next(name for name in choices if name.lower() not in named)
-        named[name.lower()] = problem._replace(listing=problem.listing.model_copy(update={"name": name}))
+        choices = itertools.chain([own], (f"{number}-{own}" for number in itertools.count(2)))
+        name = next(name for name in choices if slug_of(name).lower() not in named)
+        named[slug_of(name).lower()] = problem._replace(
+            listing=problem.listing.model_copy(update={"name": name})
+        )
     return list(named.values())

@@ -14,8 +14,8 @@ from .terms import budget_of, sampling_of
 
 _FEW_PROBLEMS = 10
 _PROTOCOLS = {
-    "kernelbench": "a ModelNew in {}, library calls allowed, no zoo and no tools",
-    "shoal": "a Shoal candidate under its contract's rules, with the guides and the zoo",
+    "kernelbench": "a ModelNew in {}, with no zoo and no tools",
+    "shoal": "a Shoal candidate, with the guides and the zoo",
 }
 
 Line = tuple[str, Callable[[Standing], str]]
@@ -26,9 +26,10 @@ def conditions(report: Report) -> list[str]:
     baselines = f", against {' or '.join(report.baselines)}" if report.baselines else ""
     own = ", with the user's own templates" if terms.prompts else ""
     return [
-        f"Suite: {terms.suite}{', shrunk' if terms.shrunk else ''}. "
-        f"Problems counted: {len(report.problems)}, left out: {len(report.left_out)}. Repeats: {terms.repeats}.",
-        f"Protocol: {terms.protocol} ({_PROTOCOLS[terms.protocol].format(terms.backend)}){own}.",
+        f"Suite: {terms.suite}{', shrunk' if terms.shrunk else ''}. Repeats: {terms.repeats}. "
+        f"Problems counted: {len(report.problems)}, left out: {len(report.left_out)}.",
+        f"Protocol: {terms.protocol} ({_PROTOCOLS[terms.protocol].format(terms.backend)}){own}. "
+        f"Library calls: {terms.library_calls}.",
         f"Mode: {terms.mode}. Budget of each sample: {budget_of(terms.each)}.",
         *([f"Device: {terms.hardware}{baselines}."] if terms.hardware else []),
         *(f"Sampling of {entrant.label}: {sampling_of(entrant)}." for entrant in terms.entrants),
@@ -111,13 +112,13 @@ def _gap(name: str, gap: Gap) -> list[str]:
     return [form.format(gap.value), interval, str(gap.problems)]
 
 
-def failures(report: Report) -> Table:
-    return _by_cause("Why candidates failed", report, lambda standing: standing.failures)
-
-
-def passed_by_kernelbench(report: Report) -> Table:
-    title = "Of those, KernelBench's check passes"
-    return _by_cause(title, report, lambda standing: standing.kernelbench_would_pass)
+def failures(report: Report) -> Iterator[Table]:
+    """The second table only if KernelBench's check could be run on a candidate that was rejected."""
+    if any(standing.failures for standing in report.standings):
+        yield _by_cause("Why candidates failed", report, lambda standing: standing.failures)
+    if any(standing.kernelbench_checked for standing in report.standings):
+        title = "Of those, KernelBench's check passes"
+        yield _by_cause(title, report, lambda standing: standing.kernelbench_would_pass)
 
 
 def _by_cause(title: str, report: Report, counts: Callable[[Standing], dict[str, int]]) -> Table:
@@ -173,10 +174,13 @@ def cautions(report: Report) -> Iterator[str]:
         yield f"Candidates that could not be judged in full on this device count as failures: {count}."
     if count := sum(standing.untimed for standing in standings):
         yield f"Correct samples that this device cannot time score nothing: {count}."
-    if count := sum(standing.kernelbench_unknown for standing in standings):
-        yield f"Rejected candidates on which KernelBench's own check cannot be run here: {count}."
+    is_expected = report.terms.protocol == "kernelbench" or any(s.kernelbench_checked for s in standings)
+    if is_expected and (count := sum(standing.kernelbench_unknown for standing in standings)):
+        yield f"Rejected candidates on which KernelBench's own check cannot be run: {count}."
     if report.lost_usd:
-        yield f"Calls that a kill cut off may have cost up to ${report.lost_usd:.4f} more."
+        yield f"Calls that got no answer may have cost up to ${report.lost_usd:.4f} more."
+    if silent := sorted({sample.model for sample in report.samples.values() if not sample.usage_reported}):
+        yield f"The usage of {' and '.join(silent)} was not always reported, so its cost is not exact."
     adapted = Counter(text for sample in report.samples.values() for text in sample.adapted)
     yield from (f"{text} (samples: {count})." for text, count in adapted.items())
 

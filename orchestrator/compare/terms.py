@@ -15,7 +15,8 @@ FORMAT = 1
 
 Protocol = Literal["kernelbench", "shoal"]
 Mode = Literal["one-shot", "iterative", "evolutionary"]
-Backend = Literal["triton", "cuda"]
+Backend = Literal["triton", "cuda", "cpp"]
+LibraryCalls = Literal["allowed", "refused", "as each contract says"]
 Entrant = ModelMember | CommandMember
 
 # How a model is reached and billed may change between starts. What it is asked may not.
@@ -34,6 +35,10 @@ class Listing(Record):
     problem_id: int | None = None
     left_out: str = ""  # Why, if it is.
 
+    def omitted(self, reason: str) -> "Listing":
+        """With no digest, so that a mended contract may take its place."""
+        return self.model_copy(update={"digest": "", "left_out": reason})
+
 
 class Hardware(Record):
     name: str
@@ -48,6 +53,7 @@ class Terms(Record):
     suite: str
     protocol: Protocol
     backend: Backend | None = None  # What the KernelBench protocol asks for.
+    library_calls: LibraryCalls
     mode: Mode
     each: Limits  # The budget of one sample.
     repeats: int
@@ -61,9 +67,13 @@ class Terms(Record):
     def labels(self) -> list[str]:
         return [entrant.label for entrant in self.entrants]
 
+    @property
+    def has_tuner(self) -> bool:
+        return (self.protocol, self.mode) == ("shoal", "evolutionary")
+
     def joined(self, other: "Terms") -> "Terms":
         """Models, problems and repeats add up, and a budget may grow. Any other difference is refused."""
-        for name in ("protocol", "backend", "mode", "shrunk", "prompts"):
+        for name in ("protocol", "backend", "mode", "prompts"):
             _require_equal(name, getattr(self, name), getattr(other, name))
         if self.hardware and other.hardware:
             _require_equal("device", str(self.hardware), str(other.hardware))
@@ -72,6 +82,9 @@ class Terms(Record):
         problems = _union(self.problems, other.problems, lambda problem: problem.name, _same_problem)
         return self.model_copy(
             update={
+                "suite": ", ".join(dict.fromkeys(f"{self.suite}, {other.suite}".split(", "))),
+                "library_calls": common_rule([self.library_calls, other.library_calls]),
+                "shrunk": self.shrunk or other.shrunk,
                 "each": _larger(self.each, other.each),
                 "repeats": max(self.repeats, other.repeats),
                 "entrants": entrants,
@@ -81,6 +94,11 @@ class Terms(Record):
         )
 
 
+def common_rule(rules: Iterable[LibraryCalls]) -> LibraryCalls:
+    first, *others = set(rules)
+    return "as each contract says" if others else first
+
+
 def in_order(problems: Iterable[Listing]) -> tuple[Listing, ...]:
     return tuple(
         sorted(problems, key=lambda problem: (problem.level or 0, problem.problem_id or 0, problem.name))
@@ -88,8 +106,8 @@ def in_order(problems: Iterable[Listing]) -> tuple[Listing, ...]:
 
 
 def slug_of(label: str) -> str:
-    """The name of a model's folder."""
-    return re.sub(r"[^A-Za-z0-9._-]+", "_", label).strip("._-")[:_LONGEST_SLUG] or "model"
+    """The name of a model's folder, or of a problem's."""
+    return re.sub(r"[^A-Za-z0-9._-]+", "_", label).strip("._-")[:_LONGEST_SLUG] or "unnamed"
 
 
 def require_distinct_folders(labels: Iterable[str]) -> None:
