@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Exit, Option
 
 from .options import Json, Unsandboxed
-from .terminal import PASSED, REJECTED, counted, emit, say
+from .terminal import INCOMPLETE, PASSED, REJECTED, counted, emit, say
 
 if TYPE_CHECKING:
     from ..contracts.importers import Imported
@@ -36,7 +36,7 @@ def import_suite(
     ] = True,
     target: Annotated[str, Option(help="sm_80 ... sm_100a, or cpu.")] = "sm_90a",
     memory_gib: Annotated[float, Option(help="What screening one problem may use.")] = 8,
-    seconds: Annotated[float, Option(help="How long one call of a problem's code may take.")] = 120,
+    seconds: Annotated[float, Option(help="How long screening one problem may take.")] = 120,
     jobs: Annotated[int, Option("--jobs", "-j", min=1, max=256, help="Problems at a time.")] = 1,
     allow_unsandboxed: Unsandboxed = False,
     json: Json = False,
@@ -59,7 +59,9 @@ def import_suite(
         say(f"{counted(len(results), 'problem')}: {counts}.")
         if first := next((result for result in results if result.status == "ok"), None):
             say(f"Next: shoal check SOLUTION -c {first.path}")
-    raise Exit(PASSED if any(result.path for result in results) else REJECTED)
+    if not any(result.path for result in results):
+        raise Exit(REJECTED)
+    raise Exit(INCOMPLETE if any(result.status == "unsupported" for result in results) else PASSED)
 
 
 def _show(result: "Imported") -> None:

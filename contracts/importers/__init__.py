@@ -1,8 +1,9 @@
 """Reads the problems of other suites into contracts. Their code runs only in the sandbox."""
 
 from .entries import SUITES
+from .inspector import import_workers
 from .problems import problem_text
 from .suite import import_suite, is_suite
 from .terms import Imported, Options
 
-__all__ = ["SUITES", "Imported", "Options", "import_suite", "is_suite", "problem_text"]
+__all__ = ["SUITES", "Imported", "Options", "import_suite", "import_workers", "is_suite", "problem_text"]

@@ -3,6 +3,7 @@
 import json
 import tempfile
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from .shelf import CONTRACT_FILE
 from .terms import Options
 
 MODULES = f"{__package__}.modules.worker"
+DEFINITIONS = "shoal.contracts.reference.definitions"
 
 _SCREENER = f"{__package__}.screener"
 _THOROUGH_SECONDS = 0.5  # A probe that costs more is reordered on one distribution, not on all.
@@ -23,10 +25,16 @@ _THOROUGH_SECONDS = 0.5  # A probe that costs more is reordered on one distribut
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
 
 
+def import_workers(*, has_modules: bool = True, allow_unsandboxed: bool = False) -> Workers:
+    """A warm parent that imports, and oracles, can share."""
+    preload = [WORKER, _SCREENER, DEFINITIONS, *[MODULES] * has_modules]
+    return Workers(preload, allow_unsandboxed=allow_unsandboxed, env=_KEEP_FREED_MEMORY)
+
+
 class Inspector:
-    def __init__(self, options: Options, *, has_modules: bool, allow_unsandboxed: bool) -> None:
-        self.options, self._allow_unsandboxed = options, allow_unsandboxed
-        self._preload = [WORKER, _SCREENER, *[MODULES] * has_modules]
+    def __init__(self, options: Options, workers: Workers | Callable[[], Workers]) -> None:
+        """It closes only workers that it has started."""
+        self.options, self._given = options, workers
         self._lock = threading.Lock()
         self._workers: Workers | None = None
         self._closed = False
@@ -56,9 +64,9 @@ class Inspector:
         with self._lock:
             if self._closed:
                 raise MachineFault("the import was stopped")
-            self._workers = self._workers or Workers(
-                self._preload, allow_unsandboxed=self._allow_unsandboxed, env=_KEEP_FREED_MEMORY
-            )
+            if isinstance(self._given, Workers):
+                return self._given
+            self._workers = self._workers or self._given()
             return self._workers
 
     def close(self) -> None:

@@ -1,5 +1,6 @@
 """Imports every problem under a path. None can stop the others, and none is imported twice."""
 
+import functools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -8,12 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...plan.record import digest_of
-from ...sandbox import SandboxUnavailable
+from ...sandbox import SandboxUnavailable, Workers
 from ...sandbox.errors import UsageError
 from .definitions.importing import DefinitionImport
 from .draft import Unsupported
 from .entries import Entry, entries_under, located, picked
-from .inspector import Inspector, files_of
+from .inspector import Inspector, files_of, import_workers
 from .problems import ProblemImport
 from .shelf import finished, imported_in, receipt_in, shelve
 from .terms import Imported, Options
@@ -31,6 +32,7 @@ def import_suite(
     only: Sequence[str] = (),
     jobs: int = 1,
     allow_unsandboxed: bool = False,
+    workers: Workers | None = None,
 ) -> Iterator[Imported]:
     """In the suite's order. A folder that an import wrote is listed as it is."""
     root, out = located(name_or_path), Path(os.path.abspath(os.path.expanduser(out)))
@@ -43,7 +45,8 @@ def import_suite(
     except OSError as error:
         raise UsageError(f"cannot make the folder {out}: {error.strerror}") from None
     has_modules = any(entry.suite == "kernelbench" for entry in entries)
-    inspector = Inspector(options, has_modules=has_modules, allow_unsandboxed=allow_unsandboxed)
+    start = functools.partial(import_workers, has_modules=has_modules, allow_unsandboxed=allow_unsandboxed)
+    inspector = Inspector(options, workers or start)
     pool = ThreadPoolExecutor(jobs)
     try:
         yield from pool.map(lambda entry: _import(entry, out / entry.name, inspector), entries)
@@ -82,11 +85,11 @@ def _import(entry: Entry, folder: Path, inspector: Inspector) -> Imported:
         raise
     except (Unsupported, UsageError, ValueError, RecursionError) as error:
         verdict = Verdict(None, {"status": "unsupported", "reason": str(error)})
-    draft = verdict.draft
+    draft, terms = verdict.draft, verdict.terms | {"reason": _tidy(verdict.terms["reason"])}
     result = Imported(
         name=entry.name, suite=entry.suite, file=_printable(str(entry.file)),
         level=entry.level, problem_id=entry.problem_id,
-        shrunk=bool(draft and draft.shrunk), notes=draft.notes if draft else (), **verdict.terms | {"reason": _tidy(verdict.terms["reason"])},
+        shrunk=bool(draft and draft.shrunk), notes=draft.notes if draft else (), **terms,
     )  # fmt: skip
     return shelve(folder, key, result, files_of(draft) if draft else {})
 

@@ -6,7 +6,7 @@ from typing import Any
 from ....plan.dtypes import is_float
 from ...expression import names_in
 from ..draft import REFERENCE_FILE, Cost, Draft
-from ..inspector import Inspector
+from ..inspector import DEFINITIONS, Inspector
 from .data import DataFiles
 from .geometry import Geometry
 from .ragged import ragged_inputs, ragged_values
@@ -14,7 +14,6 @@ from .rows import Shape
 from .schema import Supply
 from .values import scalar_guess, tensor_rule
 
-_RUNTIME = "shoal.contracts.reference.definitions"
 _QUICK_ELEMENTS = 1 << 20
 _PASSES = 14  # Over the inputs, as a cost that only they can tell.
 
@@ -143,7 +142,7 @@ class Drafter:
             "reference": self._definition.reference,
             "function": self._definition.custom_inputs_entrypoint,
         }
-        answers = inspector.ask(f"{_RUNTIME}:custom_scalars", names=names, shapes=shapes, **asked)
+        answers = inspector.ask(f"{DEFINITIONS}:custom_scalars", names=names, shapes=shapes, **asked)
         for listed, scalars in zip(self._listed, answers, strict=True):
             listed |= scalars
 
@@ -166,5 +165,5 @@ class Drafter:
             names = f"CustomInputs, {names}"
             lines.append(f"custom_input = CustomInputs({definition.custom_inputs_entrypoint})")
         return "\n".join(
-            [definition.reference.rstrip(), "", "", f"from {_RUNTIME} import {names}", "", *lines, ""]
+            [definition.reference.rstrip(), "", "", f"from {DEFINITIONS} import {names}", "", *lines, ""]
         )
