@@ -77,7 +77,9 @@ def _correctness(candidate: Candidate) -> Entry:
     caveats = [f"Advisory findings: {', '.join(advisories)}"] if advisories else []
     if checked and {*evaluation.analyzed} <= {"none"} and not evaluation.unanalyzed:
         caveats.append("Not checked for races.")
-    facts = {"Rows analyzed": _tally(evaluation.analyzed), "Rows checked": _tally(checked)}
+    if "sampled" in (*checked, *evaluation.analyzed):
+        caveats.append("On some rows, only sampled CTAs were looked at.")
+    facts = {"Analyzed": _tally(evaluation.analyzed), "Checked": _tally(checked)}
     return Entry("Correctness", *found, caveats, facts)
 
 
@@ -149,4 +151,4 @@ def _record_of(finding: Finding, evaluation: Evaluation) -> str:
 
 
 def _tally(coverages: Iterable[str]) -> str:
-    return ", ".join(f"{count} {coverage}" for coverage, count in Counter(coverages).items())
+    return ", ".join(f"{word} on {n} row{'s' * (n > 1)}" for word, n in Counter(coverages).items())

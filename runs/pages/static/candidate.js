@@ -60,6 +60,8 @@ function origin(run, candidate, dossier) {
   return card(null, h(".columns", pairs(facts.slice(0, half)), pairs(facts.slice(half))));
 }
 
+const WHOLE_TASK = "The agent's whole task, which may have led to other candidates too.";
+
 function evidence(run, dossier) {
   const { findings, covered, profile } = dossier.evaluations.at(-1);
   const diff = ({ parent, files }) => diffOf(["Against ", link(run, parent), " ", result(run.byId.get(parent))], files);
@@ -70,10 +72,11 @@ function evidence(run, dossier) {
     section("Findings", null, card(null, findings.length ? findings.map(finding) : h("p.muted", "None."), coverage)),
     section("Source", null, sourceOf(dossier.files, findings)),
     section("Timing", null, timingsOf(run, dossier.evaluations) ?? nothing("It was not timed."), profile && card("Profile", h("pre", profile))),
-    section("Transcript", null, dossier.transcript.length ? transcriptOf(dossier.transcript) : nothing("No prompt or transcript is recorded: tuners, seeds and people have none.")),
+    section("Transcript", dossier.transcript.length > 0 && WHOLE_TASK, dossier.transcript.length ? transcriptOf(dossier.transcript) : nothing("No prompt or transcript is recorded: tuners, seeds and people have none.")),
   ];
 }
 
+const AS_RECORDED = "These four are as the run recorded them; shoal audit checks them again.";
 const LEFT_OUT = "To stay small, this report leaves out this candidate's evidence. See shoal ui, or shoal report --all.";
 
 export function candidateView(run, id) {
@@ -89,7 +92,7 @@ export function candidateView(run, id) {
     document.title = `#${id} · ${run.overview.name} · Shoal`;
     fill(view.element, [
       header(run, candidate),
-      dossier ? h(".proof", dossier.proof.map(record)) : notice("warn", LEFT_OUT),
+      dossier ? [h(".proof", dossier.proof.map(record)), h("p.muted", AS_RECORDED)] : notice("warn", LEFT_OUT),
       origin(run, candidate, dossier),
       dossier && evidence(run, dossier),
       section("Family", null, graph.element),

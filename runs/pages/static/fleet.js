@@ -16,7 +16,8 @@ function doing(run, { task }) {
 }
 
 function agents(run) {
-  const all = run.overview.agents.toSorted((a, b) => a.agent.localeCompare(b.agent, "en", { numeric: true }));
+  const all = run.overview.agents.filter(({ agent }) => agent !== "seed");
+  all.sort((a, b) => a.agent.localeCompare(b.agent, "en", { numeric: true }));
   if (!all.length) return empty("No agent has begun.");
   const count = (head, key) => [head, (agent) => whole(agent[key] ?? 0), "number"];
   const columns = [
@@ -35,11 +36,11 @@ function agents(run) {
 function usage({ spend, queue, at_gate, device_count, live, limits, strategy, versions }) {
   const used = (share, words) => [words, meter(share)];
   const busy = spend.elapsed_s ? Math.min(spend.device_s / spend.elapsed_s / device_count, 1) : 0;
-  const device = (each) => [each.name, [badge(each.busy ? "busy" : "free", each.busy ? "good" : "plain"), " ", each.hardware]];
+  const device = (each) => [`Device ${each.name}`, [badge(each.busy ? "busy" : "free", each.busy ? "good" : "plain"), " ", each.hardware]];
   return pairs([
     ["Queue", queue ? `${counted(queue.waiting, "job")} waiting, ${whole(queue.finished)} finished` : live ? "Not reported" : "Not running"],
     queue?.finished && ["Mean wait", duration(queue.waited_s / queue.finished)],
-    ["At the gate", `${counted(at_gate, "submission")} not yet judged`],
+    at_gate && ["At the gate", `${counted(at_gate, "submission")} not yet judged`],
     ...(queue?.devices ?? []).map(device),
     ["Device use", used(busy, `${duration(spend.device_s)}, ${percent(busy)} of the time`)],
     ["Spend", limits.usd ? used(spend.usd / limits.usd, `${dollars(spend.usd)} of ${dollars(limits.usd)}`) : dollars(spend.usd)],

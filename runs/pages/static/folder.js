@@ -19,7 +19,7 @@ const COLUMNS = [
   ["Run", pathOf, "prose"],
   ["Contract", read((line) => [line.name, " ", h("span.muted", line.target)]), "name"],
   ["Models", read((line) => modelsOf(line) || DASH), "name"],
-  ["Best", read((line) => (line.best ? result(line.best) : DASH)), "tight"],
+  ["Best", read((line) => (line.best ? result(line.best) : line.candidates ? h("span.muted", "none passed") : DASH)), "tight"],
   ["Candidates", read((line) => whole(line.candidates)), "number"],
   ["Time", read((line) => duration(line.elapsed_s)), "number"],
   ["Spend", read((line) => dollars(line.usd)), "number"],

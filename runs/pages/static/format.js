@@ -10,7 +10,10 @@ export const number = or((value) => (Number.isInteger(value) ? whole(value) : di
 export const times = or((speedup) => `${speedup.toFixed(speedup < 100 ? 3 : 1)}×`);
 export const micros = or((us) => `${digits(us, 4)} µs`);
 export const percent = or((share) => (share > 0 && share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`));
-export const dollars = or((usd) => `$${usd.toFixed(usd >= 0.1 || usd === 0 ? 2 : 4)}`);
+export const dollars = or((usd) => {
+  const places = { minimumFractionDigits: 2, maximumFractionDigits: usd < 0.1 ? 4 : 2 };
+  return `$${usd.toLocaleString("en-US", places)}`;
+});
 export const interval = or(([low, high]) => `${times(low)} to ${times(high)}`);
 export const gain = or((ratio) => {
   const change = Math.abs(100 * (ratio - 1));

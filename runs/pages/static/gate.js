@@ -1,20 +1,18 @@
 // Where candidates fell out of the gate, and why.
 import { h } from "./dom.js";
-import { whole } from "./format.js";
-import { link } from "./marks.js";
+import { counted, whole } from "./format.js";
+import { link, outcomeOf } from "./marks.js";
 import { card, empty, meter, table } from "./parts.js";
 
 const STAGES = { agent: "Agent", build: "Build", analysis: "Analyzers", device: "Device" };
-const SURVIVED = { agent: "Submitted", build: "Built", analysis: "Passed the analyzers", device: "Passed on the device" };
-
-const reasonOf = (candidate) => candidate.fault ?? "not timed";
+const SURVIVED = { agent: "Submitted", build: "Built", analysis: "Reached the device", device: "Passed and timed" };
 
 function tally(run) {
   const falls = new Map();
   for (const each of run.all) {
     if (each.speedup != null) continue;
-    const key = `${each.stage} ${reasonOf(each)}`;
-    if (!falls.has(key)) falls.set(key, { stage: each.stage, reason: reasonOf(each), count: 0 });
+    const key = `${each.stage} ${outcomeOf(each)}`;
+    if (!falls.has(key)) falls.set(key, { stage: each.stage, reason: outcomeOf(each), count: 0 });
     Object.assign(falls.get(key), { last: each.id }).count++;
   }
   return [...falls.values()].sort((a, b) => b.count - a.count);
@@ -38,7 +36,7 @@ function funnel(run, falls) {
 
 function causes(run, falls, filter) {
   if (!falls.length) return empty("No candidate has fallen out.");
-  const matches = (fall) => (each) => each.speedup == null && each.stage === fall.stage && reasonOf(each) === fall.reason;
+  const matches = (fall) => (each) => each.speedup == null && each.stage === fall.stage && outcomeOf(each) === fall.reason;
   const onclick = (fall) => () => filter(`${STAGES[fall.stage]}: ${fall.reason}`, matches(fall));
   const columns = [
     ["Reason", (fall) => h("button.link", { onclick: onclick(fall), title: "List them" }, fall.reason)],
@@ -53,5 +51,7 @@ function causes(run, falls, filter) {
 export function gate(run, filter) {
   if (!run.all.length) return card(null, empty("No candidate has reached the gate."));
   const falls = tally(run);
-  return h(".columns", card("How far they got", funnel(run, falls)), card("Why they fell out", causes(run, falls, filter)));
+  const unanalyzed = run.all.filter((each) => each.unanalyzed).length;
+  const caveat = unanalyzed > 0 && h("p.muted", `Unanalyzed: ${counted(unanalyzed, "candidate")} ran whole, and met no analyzer.`);
+  return h(".columns", card("How far they got", funnel(run, falls), caveat), card("Why they fell out", causes(run, falls, filter)));
 }

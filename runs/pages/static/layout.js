@@ -1,6 +1,6 @@
 // Which part of the family is drawn, and where. Of any run it draws a bounded part round one candidate.
 
-export const BOX = { width: 86, height: 36, column: 138, gap: 9 };
+export const BOX = { height: 36, gap: 9 };
 export const DOTS = { pitch: 14, across: 6, most: 24 };
 
 const ANCESTORS = 24;

@@ -29,7 +29,7 @@ export function warningBadges(candidate) {
 }
 
 export function verdictOf(candidate) {
-  const words = candidate.fault ? `${candidate.verdict}: ${candidate.fault}` : candidate.verdict;
+  const words = candidate.speedup == null ? `${candidate.verdict}: ${outcomeOf(candidate)}` : candidate.verdict;
   return badge(words, TONES[candidate.verdict]);
 }
 
@@ -37,9 +37,12 @@ export function result(candidate) {
   return [candidate.speedup == null ? verdictOf(candidate) : times(candidate.speedup), " ", warningBadges(candidate)];
 }
 
+export function outcomeOf(candidate) {
+  return candidate.speedup == null ? (candidate.fault ?? "not timed") : times(candidate.speedup);
+}
+
 export function inWords(candidate) {
-  const outcome = candidate.speedup == null ? (candidate.fault ?? candidate.verdict) : times(candidate.speedup);
-  return [`#${candidate.id} ${outcome}`, ...warnings(candidate).map(([word]) => word)].join(", ");
+  return [`#${candidate.id} ${outcomeOf(candidate)}`, ...warnings(candidate).map(([word]) => word)].join(", ");
 }
 
 export function gainOf(candidate) {

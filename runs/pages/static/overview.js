@@ -6,7 +6,7 @@ import { DASH, counted, dollars, duration, gain, interval, moment, percent, time
 import { frontier } from "./frontier.js";
 import { gate } from "./gate.js";
 import { candidateList } from "./list.js";
-import { warningBadges } from "./marks.js";
+import { inWords, warningBadges } from "./marks.js";
 import { badge, heading, notice, section, tiles } from "./parts.js";
 import { progressPlots } from "./progress.js";
 import { site } from "./source.js";
@@ -41,7 +41,7 @@ function gainTile(run) {
   const seed = run.roots.reduce(fastest, null);
   const start = seed ?? run.byId.get(run.overview.progress[0]?.id);
   if (!start || !run.best) return null;
-  const from = `from ${times(start.speedup)}${start.timing === "estimated" ? ", estimated" : ""}`;
+  const from = `from ${inWords(start)}`;
   return [seed ? "Over the best seed" : "Over the first to pass", gain(run.best.speedup / start.speedup), from];
 }
 

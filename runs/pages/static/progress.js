@@ -41,6 +41,7 @@ function others(run, unit) {
   const stride = Math.ceil(ranked.length / MAX_DOTS);
   const shown = ranked.filter((_, at) => at % stride === 0);
   return {
+    showlegend: shown.length > 0,
     name: stride > 1 ? `Others (1 in ${stride})` : "Others",
     x: shown.map((each) => each.elapsed_s / unit),
     y: shown.map((each) => each.speedup),
@@ -54,7 +55,8 @@ function others(run, unit) {
 
 function layout(run, xaxis) {
   const isNearBaseline = run.overview.progress[0].speedup < 1.5;
-  const yaxis = axis(`Speedup (${run.best.timing})`, { ticksuffix: "× " });
+  const marks = [run.best.timing, run.overview.progress.some((step) => step.unanalyzed) && "some unanalyzed"];
+  const yaxis = axis(`Speedup (${marks.filter(Boolean).join(", ")})`, { ticksuffix: "× " });
   return { xaxis, yaxis, showlegend: true, shapes: isNearBaseline ? [level(1)] : [] };
 }
 
