@@ -1,8 +1,9 @@
-"""The tuner agent: Optuna, fed from the run's record, chooses the next values of a parent's knobs."""
+"""The tuner agent: it climbs from the best values of a parent's knobs, and asks Optuna once at a peak."""
 
 import itertools
 import math
 import random
+import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from .tools import Toolbox
 _STARTUP_TRIALS = 2
 _SUGGESTIONS = 4
 _ENUMERABLE = 20_000
+_UNTRIED_GAIN = 0.03  # What a step is hoped to give when nothing is known of it.
 
 Space = dict[str, list[Any]]
 
@@ -48,14 +50,44 @@ def _in_order(values: list[Any]) -> list[Any]:
 def _learned(
     space: Space, parent: KnobValues, trials: Sequence[Trial], generator: random.Random
 ) -> Iterator[KnobValues]:
-    """Optuna's suggestions. In a small space it repeats itself, so the parent's neighbours come next."""
+    """Neighbours first: Optuna needs tens of trials to beat chance, and in a small space repeats itself."""
+    near: list[tuple[float, float, KnobValues]] = []
+    far: list[tuple[float, float, KnobValues]] = []
+    for name, values in space.items():
+        here = values.index(parent[name])
+        for there in set(range(len(values))) - {here}:
+            step = {**parent, name: values[there]}
+            if abs(there - here) == 1 or not _is_numeric(values):
+                near.append((-_promise(name, values, here, there, trials), generator.random(), step))
+            else:
+                far.append((abs(there - here), generator.random(), step))
+    yield from (step for *_, step in sorted(near, key=lambda entry: entry[:2]))
     yield from _suggestions(space, trials, generator.getrandbits(31))
-    steps = [
-        (abs(position - values.index(parent[name])), generator.random(), {**parent, name: value})
-        for name, values in space.items()
-        for position, value in enumerate(values)
-    ]
-    yield from (values for *_, values in sorted(steps, key=lambda step: step[:2]))
+    yield from (step for *_, step in sorted(far, key=lambda entry: entry[:2]))
+
+
+def _promise(name: str, values: list[Any], here: int, there: int, trials: Sequence[Trial]) -> float:
+    """What this step gave at other values of the other knobs; else half of what the step before it gave."""
+    if gains := _gains(name, values[here], values[there], trials):
+        return statistics.mean(gains)
+    before = 2 * here - there
+    has_before = _is_numeric(values) and 0 <= before < len(values)
+    if has_before and (gains := _gains(name, values[before], values[here], trials)):
+        return statistics.mean(gains) / 2
+    return _UNTRIED_GAIN
+
+
+def _gains(name: str, old: Any, new: Any, trials: Sequence[Trial]) -> list[float]:
+    """The log ratios of the pairs of trials that differ in just this."""
+    olds, news = (
+        {
+            repr(sorted(item for item in trial.knobs.items() if item[0] != name)): trial.speedup
+            for trial in trials
+            if trial.speedup and trial.knobs.get(name) == value
+        }
+        for value in (old, new)
+    )
+    return [math.log(news[others] / olds[others]) for others in olds if others in news]
 
 
 def _suggestions(space: Space, trials: Sequence[Trial], seed: int) -> Iterator[KnobValues]:

@@ -1,16 +1,18 @@
 """The search against best-of-n at an equal number of candidates, paired over seeds.
 
 With no contract it runs on the deceptive landscape. With one, tuners search that contract on `sim`;
-its estimates are repeatable, so each source goes through the gate once and is then remembered.
+its estimates are repeatable, so each setting goes through the gate once and is then remembered.
 """
 
 import argparse
 import math
 import random
+import shelve
 import statistics
 import tempfile
+from collections.abc import MutableMapping
 from contextlib import ExitStack
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -19,27 +21,39 @@ import landscape
 
 from shoal.agents.agent import carry_out
 from shoal.agents.members import TunerMember
+from shoal.compiler.knobs import read_knobs
 from shoal.contracts import Contract, load_contract
 from shoal.orchestrator.gate import Built, Gate, local_gate
 from shoal.orchestrator.run import open_run
 from shoal.orchestrator.settings import Limits, Settings
 from shoal.orchestrator.stopping import Halt
 from shoal.plan.evaluation import Evaluation
+from shoal.plan.record import digest_of
 
 SEEDS = 10
 T_95 = 2.262  # Student's t, two-sided, with SEEDS - 1 degrees of freedom.
 
 
 class RememberingGate:
-    def __init__(self, gate: Gate) -> None:
+    """`memory` holds each setting's whole evaluation, or None where the candidate rules it out."""
+
+    def __init__(self, gate: Gate, memory: MutableMapping[str, Evaluation | None]) -> None:
         self._gate = gate
-        self._benched: dict[str | None, Evaluation] = {}
-        self.build = cache(gate.build)
+        self._memory = memory
+
+    def build(self, source: str) -> Built:
+        knobs = {knob.name: list(knob.values) for knob in read_knobs(source)}
+        body = [line for line in source.splitlines() if "knob(" not in line]
+        key = digest_of([body, {name: values[0] for name, values in knobs.items()}])
+        if key not in self._memory:
+            built = self._gate.build(source)
+            self._memory[key] = None if built.ruled_out else self._gate.bench(built)
+        if (known := self._memory[key]) is None:
+            return Built(source, Evaluation(stage="build"), ruled_out=True)
+        return Built(source, known.model_copy(update={"knobs": knobs}))
 
     def bench(self, built: Built, client: str = "") -> Evaluation:
-        if (key := built.evaluation.plan_hash or built.source) not in self._benched:
-            self._benched[key] = self._gate.bench(built)
-        return self._benched[key].model_copy(update={"knobs": built.evaluation.knobs})
+        return built.evaluation
 
     def confirm(self, built: Built, first: Evaluation, client: str = "") -> Evaluation:
         return first
@@ -62,12 +76,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("contract", nargs="?")
     parser.add_argument("--candidates", type=int, default=150)
+    parser.add_argument("--memory", help="A file that keeps the evaluations for the next start.")
     options = parser.parse_args()
     with ExitStack() as stack:
         contract, gate, member = landscape.contract(), landscape.LandscapeGate(), landscape.MEMBER
         if options.contract:
             contract, member = load_contract(options.contract), TunerMember()
-            gate = RememberingGate(stack.enter_context(local_gate(contract, ["sim"])))
+            memory = stack.enter_context(shelve.open(options.memory)) if options.memory else {}
+            gate = RememberingGate(stack.enter_context(local_gate(contract, ["sim"])), memory)
         gains = []
         for seed in range(SEEDS):
             ours, control = (
