@@ -75,11 +75,14 @@ class Repository:
         """The named agent's worktree, holding just its parent."""
         path = (self._folder.worktrees / name).absolute()
         start = _CONTRACT_REF if parent is None else ref_of(parent)
-        if path.exists():
-            (path / CANDIDATE_FILE).unlink(missing_ok=True)
-            git(path, "reset", "--quiet", "--hard", start)
-        else:
+        if not path.exists():
             git(self._path, "worktree", "add", "--force", "--detach", str(path), start)
+            return path
+        (path / CANDIDATE_FILE).unlink(missing_ok=True)
+        try:
+            self._objects.check_out(start, path)
+        except FileNotFoundError:  # Somebody has had git pack the repository.
+            git(path, "reset", "--quiet", "--hard", start)
         return path
 
     def bundle(self, parents: Sequence[int]) -> bytes:

@@ -3,7 +3,7 @@
 import argparse
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -24,6 +24,14 @@ class FarGate:
         self.build, self.bench, self.confirm = (partial(actor.call, m) for m in ("build", "bench", "confirm"))
 
 
+def cpu_s_with_children(parent: psutil.Process) -> float:
+    total_s = 0.0
+    for process in (parent, *parent.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            total_s += sum(process.cpu_times()[:4])
+    return total_s
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--agents", type=int, default=32)
@@ -36,11 +44,13 @@ def main() -> None:
             return print(news.kind, news.text)
         agents.add(news.agent)
         if news.id % step == 0:
-            marks.append((time.monotonic(), time.process_time()))
+            marks.append((time.monotonic(), time.process_time(), cpu_s_with_children(driver)))
             if len(marks) > 1:
-                wall_s, cpu_s = (now - before for now, before in zip(marks[-1], marks[-2], strict=True))
-                rate, cpu_ms, mib = step / wall_s, 1000 * cpu_s / step, driver.memory_info().rss >> 20
-                print(f"{news.id:6}  {rate:5.1f} a second  driver: {cpu_ms:4.1f} ms of CPU each, {mib} MiB")
+                wall_ms, own_ms, all_ms = (1000 * (b - a) / step for a, b in zip(*marks[-2:], strict=True))
+                print(
+                    f"{news.id:6}  {1000 / wall_ms:5.1f} a second  CPU each: {all_ms:4.1f} ms, "
+                    f"of which the driver {own_ms:4.1f} ms, in {driver.memory_info().rss >> 20} MiB"
+                )
 
     with tempfile.TemporaryDirectory() as folder, ray_cluster(None) as ray:
         settings = Settings(out=Path(folder), limits=Limits(candidates=options.candidates))

@@ -88,6 +88,23 @@ def test_git_itself_would_have_made_the_same_commits(folder):
     assert git(folder.repository, "show-ref") == before
 
 
+@pytest.mark.parametrize("packed", [False, True])
+def test_git_finds_a_reused_worktree_clean_and_at_its_parent(folder, packed):
+    record = Reader(folder.path)
+    repository = Repository(folder, record.contract().to_yaml())
+    if packed:
+        git(folder.repository, "gc")
+    for parent in (1, 4, None, 3):
+        path = repository.worktree("agent-1", parent)
+        assert git(path, "status", "--porcelain") == b""
+        assert git(path, "rev-parse", "HEAD") == git(
+            path, "rev-parse", f"candidate-{parent}" if parent else "main"
+        )
+        assert (path / "candidate.py").exists() == (parent is not None)
+        (path / "candidate.py").write_text("the agent's work")
+        assert b"candidate.py" in git(path, "status", "--porcelain")
+
+
 def test_a_restart_drops_commits_with_no_row_and_mends_empty_files(folder):
     before, record = git(folder.repository, "show-ref"), Reader(folder.path)
     repository = Repository(folder, record.contract().to_yaml())
