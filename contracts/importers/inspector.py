@@ -39,7 +39,7 @@ class Inspector:
         self._workers: Workers | None = None
         self._closed = False
 
-    def ask(self, function: str, **request: Any) -> Any:
+    def ask(self, function: str, /, **request: Any) -> Any:
         limits = Limits(self.options.seconds, memory_bytes(self.options), output_bytes=16 << 20)
         outcome = self._started().call(function, json.dumps(request).encode(), limits)
         if outcome.failure == "cancelled":

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ...plan.record import digest_of
 from ...sandbox import SandboxUnavailable, Workers
-from ...sandbox.errors import UsageError
+from ...sandbox.errors import MachineFault, UsageError
 from .definitions.importing import DefinitionImport
 from .draft import Unsupported
 from .entries import Entry, entries_under, located, picked
@@ -81,10 +81,13 @@ def _import(entry: Entry, folder: Path, inspector: Inspector) -> Imported:
             return result
         verdict = job.verdict(inspector)
         key = keys[verdict.terms.get("too_large", False)]  # Only then can other limits change the result.
-    except SandboxUnavailable:
+    except (SandboxUnavailable, MachineFault):
         raise
     except (Unsupported, UsageError, ValueError, RecursionError) as error:
         verdict = Verdict(None, {"status": "unsupported", "reason": str(error)})
+    except Exception as error:  # Even one that the importer did not foresee.
+        reason = f"the importer fails on it: {type(error).__name__}: {error}"
+        verdict = Verdict(None, {"status": "unsupported", "reason": reason})
     draft, terms = verdict.draft, verdict.terms | {"reason": _tidy(verdict.terms["reason"])}
     result = Imported(
         name=entry.name, suite=entry.suite, file=_printable(str(entry.file)),
