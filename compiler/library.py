@@ -105,9 +105,10 @@ def _operator(name: str) -> Any:
 @cache
 def _out_variant(op: Any) -> Any:
     """The overload with the same arguments and a hand-written `out=` form, if there is one."""
-    if op._schema.is_mutable:
-        return None
     ours = [(argument.name, str(argument.type)) for argument in op._schema.arguments]
+    # A loss grows `out` to hold every term before it reduces them.
+    if op._schema.is_mutable or "reduction" in dict(ours):
+        return None
     for name in op.overloadpacket.overloads():
         other = getattr(op.overloadpacket, name)
         theirs = [(argument.name, str(argument.type)) for argument in other._schema.arguments]

@@ -15,7 +15,7 @@ from ...plan.signature import Axes, ModuleCall, Signature
 from ..refusal import Refusal
 from .importing import entry_point, executed
 from .solution import MODULE_CLASS, Solution
-from .weights import Assembly, Place
+from .weights import Assembly, Place, rebind
 
 Values = Mapping[str, Any]
 
@@ -41,10 +41,12 @@ class Function:
 
     def call(self, values: Values, destinations: Sequence[torch.Tensor]) -> list[Any]:
         arguments = _arguments(self._signature, values, list(values))
-        if not self._solution.takes_destinations:
-            return _flattened(self._function(*arguments))
-        self._function(*arguments, *destinations)
-        return list(destinations)
+        if self._solution.takes_destinations:
+            self._function(*arguments, *destinations)
+            return list(destinations)
+        returned, names = self._function(*arguments), [spec.name for spec in self._signature.outputs]
+        is_named = isinstance(returned, dict) and set(returned) == set(names)
+        return _flattened([returned[name] for name in names] if is_named else returned)
 
 
 class Model:
@@ -67,9 +69,14 @@ class Model:
         self._model, self.state = assembly.assemble(weights, place, getattr(torch, call.dtype))
         self._model.train(call.training)
         self._signature, self._names, self.remarks = signature, call.arguments, assembly.remarks
+        written = (name for name in call.weights if name in signature.overwritten)
+        self._written = {own: name for name in written for own in assembly.own_keys(call.weights[name])}
         _require_arguments(self._model.forward, "forward", call.arguments)
 
     def call(self, values: Values, destinations: Sequence[torch.Tensor]) -> list[Any]:
+        for key, name in self._written.items():  # State that `forward` overwrites starts afresh.
+            owner, _, attribute = key.rpartition(".")
+            rebind(self._model.get_submodule(owner), attribute, values[name].clone())
         return _flattened(self._model(*_arguments(self._signature, values, self._names)))
 
     def _assembly(self, call: ModuleCall, axes: Axes) -> Assembly:
@@ -78,6 +85,8 @@ class Model:
         repeated = sizes_in(self._source).items() & call.suite_sizes.items()
         source = resized(self._source, {name: axes.get(name, size) for name, size in repeated})
         kind = getattr(executed(source, self._folder / CANDIDATE_FILE, problem), MODULE_CLASS, None)
+        if kind is None:
+            raise Refusal(f"the file defines neither a class {MODULE_CLASS} nor a function run")
         if not (isinstance(kind, type) and issubclass(kind, torch.nn.Module)):
             raise Refusal(f"{MODULE_CLASS} must be a subclass of torch.nn.Module")
         arguments = problem.get("get_init_inputs", list)

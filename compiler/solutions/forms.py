@@ -14,11 +14,12 @@ Form = Literal["candidate", "module", "bundle"]
 
 
 def form_of(source: str, has_module: bool = False) -> Form:
-    """A file that defines both `run` and `ModelNew` is a module only where the contract came from one."""
+    """A file that defines both `run` and `ModelNew`, or neither, is taken as its contract suggests."""
     if re.match(r'\s*\{\s*(?:"|\}\s*\Z)', source):
         return "bundle"
-    names = top_level_names(source) if MODULE_CLASS in source else set()
-    return "module" if MODULE_CLASS in names and (has_module or "run" not in names) else "candidate"
+    names = top_level_names(source) if has_module or MODULE_CLASS in source else set()
+    has_class, has_run = MODULE_CLASS in names, "run" in names
+    return "module" if (has_module if has_class == has_run else has_class) else "candidate"
 
 
 def solution_in(source: str, has_module: bool = False) -> Solution | None:

@@ -36,6 +36,10 @@ _UNTRACEABLE = (
 _TRITON = _Means(r"triton\.jit", "Triton", "triton", True)
 _CUDA = _Means("", "CUDA C++", "cuda", True)
 _CUDA_TEXT = re.compile(r"\b__global__\b|<<<.+>>>|#\s*include\s*[<\"]cu(?:da|blas|dnn)|libcuda\.so")
+_ONLY_ON_A_GPU = {
+    r"\bis_cuda\b|CHECK_CUDA|\.type\s*[=!]=\s*['\"]c[up]": "it asks whether its tensors are on a GPU",
+    r"\bautocast\b": "it uses autocast",
+}
 
 
 def obstacle(solution: Solution) -> Finding | None:
@@ -56,8 +60,10 @@ def gpu_need(solution: Solution, *, for_gpu: bool) -> str | None:
     """What of it a processor cannot run. With `for_gpu`, a branch that only a GPU takes counts too."""
     if needed := [means.name for means, _ in _all_means(solution) if means.needs_gpu]:
         return f"it uses {needed[0]}"
-    asks = for_gpu and any(re.search(r"\bis_cuda\b|CHECK_CUDA", text) for text in solution.files.values())
-    return "it asks whether its tensors are on a GPU" if asks else None
+    for pattern, reason in _ONLY_ON_A_GPU.items() if for_gpu else ():
+        if any(re.search(pattern, text) for text in solution.files.values()):
+            return reason
+    return None
 
 
 def compiles(solution: Solution) -> bool:

@@ -11,8 +11,13 @@ def has_module(contract: Contract) -> bool:
 
 def solution_signature(oracle: Oracle, axes: Axes) -> Signature:
     contract, origin = oracle.contract, oracle.contract.origin
+    outputs = oracle.outputs(axes)
+    if origin and len(origin.outputs) == len(outputs):
+        outputs = tuple(
+            o.model_copy(update={"name": n}) for o, n in zip(outputs, origin.outputs, strict=True)
+        )
     told = {
-        "outputs": oracle.outputs(axes),
+        "outputs": outputs,
         "overwritten": origin.overwritten if origin else (),
         "module": module_call(origin, axes) if origin and has_module(contract) else None,
     }

@@ -48,14 +48,22 @@ class Assembly:
         for key, (owner, name, own) in _slots(model).items():
             tensor = weights[keys[key]] if key in keys else place(_cast(own, dtype))
             state += [tensor] if key not in keys and (name in _STATISTICS or _is_blank(own)) else []
-            setattr(owner, name, _like(own, tensor))
+            rebind(owner, name, tensor)
         return model, state
+
+    def own_keys(self, key: str) -> list[str]:
+        """The module's names for one of the contract's weights."""
+        return [own for own, theirs in (self._keys or {}).items() if theirs == key]
 
     def _survey(self, weights: Mapping[str, Tensor]) -> dict[str, str]:
         model, registered = self._constructed({})
         slots = _slots(model)
-        keys, self.remarks = _matched({key: slot.tensor for key, slot in slots.items()}, weights)
-        by_tensor = {id(slots[own].tensor): key for own, key in keys.items()}
+        tensors = {key: slot.tensor for key, slot in slots.items()}
+        kept = set(map(id, tensors.values()))
+        # A layer may be made only for its weights, and dropped once they are repacked.
+        tensors |= {f"temporary {n}": t for n, t in enumerate(registered, 1) if id(t) not in kept}
+        keys, self.remarks = _matched(tensors, weights)
+        by_tensor = {id(tensors[own]): key for own, key in keys.items()}
         self._order = {n: by_tensor[id(t)] for n, t in enumerate(registered) if id(t) in by_tensor}
         return {
             own: by_tensor[id(slot.tensor)] for own, slot in slots.items() if id(slot.tensor) in by_tensor
@@ -80,6 +88,10 @@ class Assembly:
             )
             stack.enter_context(_Constructing(list(given.values())))
             return self._construct(), registered
+
+
+def rebind(owner: nn.Module, name: str, tensor: Tensor) -> None:
+    setattr(owner, name, _like(getattr(owner, name), tensor))
 
 
 class _Constructing(Mode):

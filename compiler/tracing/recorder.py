@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from ...plan.steps import Copy, Fill, Library, TorchName
-from ..allowance import is_named, stem
+from ..allowance import can_replay, is_named, stem
 from ..refusal import Refusal
 from .trace import Trace, bytes_of, current
 
@@ -217,6 +217,8 @@ class Recorder(TorchDispatchMode):
     def _library(self, op: OpOverload, args: Any, kwargs: Any) -> Any:
         if stem(str(op)) in ("_local_scalar_dense", "equal", "allclose"):
             raise data_refusal(".item(), or a tensor used as a number or a condition")
+        if not can_replay(str(op)):
+            self._trace.note_obstacle(f"{op} cannot be replayed")  # The policy refuses the Plan.
         args, kwargs = self._uploaded((args, kwargs))
         result = self._shaped(op, args, kwargs) if stem(str(op)) in _KEPT_WHOLE else op(*args, **kwargs)
         results = [self._trace.view(r) if isinstance(r, torch.Tensor) else None for r in tree_leaves(result)]

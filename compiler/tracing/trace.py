@@ -72,11 +72,13 @@ class Trace:
         finally:
             _current.reset(token)
 
+    def note_obstacle(self, reason: str) -> None:
+        """For code that can be no Plan, and yet may be right."""
+        self.obstacle = self.obstacle or Finding(kind=UNTRACEABLE, message=reason, line=candidate_line())
+
     def obstructed(self, message: str, reason: str = "", kind: str = "policy") -> Refusal:
-        """For code that can be no Plan, and yet may be right. It is noted even if the code catches it."""
-        self.obstacle = self.obstacle or Finding(
-            kind=UNTRACEABLE, message=reason or message, line=candidate_line()
-        )
+        """The obstacle is noted even if the code catches the refusal."""
+        self.note_obstacle(reason or message)
         return Refusal(message, kind=kind)
 
     def gpu_target(self, language: str) -> str:

@@ -157,6 +157,7 @@ class WholeWorker(Worker):
         if isinstance(order, Replay):
             return self._call(order)
         if isinstance(order, Enter) and (guest := self._replayer.script.guest):
+            guest.writes_in_place = False  # They are read back only after the clock has stopped.
             guest.enter()
         elif isinstance(order, ReadBack):
             self._replayer.read_back(self._order)

@@ -15,6 +15,8 @@ from ..device import Stopped
 from ..job import Job
 from ..scoring import at_shape
 from ..statistics import BLOCKS, speedup_of
+from ..whole.credit import credited
+from ..whole.stand import WholeStand
 from .orders import Part
 from .pairs import MIN_PAIRS_A_BLOCK, Monitor, Pairs, Timed, judge
 from .roofline import Floor, too_fast
@@ -25,13 +27,6 @@ LARGE_TRIALS = 3
 EXTRA_TRIALS = 3
 HANG_S = 10.0
 HANG_TIMES_BASELINE = 1000
-
-_SAME_VALUES = Finding(
-    kind="repeated_inputs",
-    severity="advisory",
-    message="no input of this contract can be rearranged between timed calls, so code that runs whole "
-    "could be timed on an answer that it remembers. Read it before you believe its time.",
-)
 
 
 @dataclass
@@ -68,7 +63,7 @@ class Examination:
         self, row: int, baseline: Stand, monitor: Monitor, calm: Callable[[], AbstractContextManager[object]]
     ) -> Timed:
         """Each round is on new draws of the first distribution that was checked."""
-        plan, timed = self.job.plans[row], Timed()
+        plan, timed, unseen_us = self.job.plans[row], Timed(), []
         pairs = Pairs(self.candidate, baseline, row, self._static, self._rotated, monitor, self._rng)
 
         def take_round(pairs_a_block: int) -> None:
@@ -76,12 +71,19 @@ class Examination:
             trials = list(self._drawn(self.oracle.trials(plan.axes, seed, count, plain=True)))
             with calm():
                 pairs.time(trials, pairs_a_block, timed)
+            unseen_us.extend({id(trial): sample.time_us for trial, sample in timed.checked[::-1]}.values())
             while timed.checked:
                 self._judge(plan, *timed.checked.pop(), "in a timed call, ")
 
+        if isinstance(self.candidate, WholeStand):
+            with self.candidate.watch.paused():
+                self.candidate.shown = self.oracle.inputs(plan.axes, self.job.seed)
         take_round(MIN_PAIRS_A_BLOCK)
         if more := timed.pairs_a_block_wanted():
             take_round(more)
+        if self.job.whole:
+            timed.candidate_us, doubts = credited(timed.candidate_us, unseen_us)
+            self.findings += at_shape(doubts, plan)
         return timed
 
     def summarize(
@@ -91,8 +93,6 @@ class Examination:
         speedup, interval = speedup_of(timed.candidate_us, timed.baseline_us)
         if cold and len(self._rotated) == len(plan.inputs):  # With indices, much of an input may go unread.
             self.findings += too_fast(plan, floor, latency_us)
-        if self.job.whole and not set(self._rotated) - set(self._static):
-            self.findings.append(_SAME_VALUES)
         total_us = sum(part.time_us for part in parts)
         return RowTiming(
             axes=plan.axes,

@@ -13,11 +13,13 @@ import torch
 from ...compiler.refusal import Refusal
 from ...compiler.solutions.calling import Function, Model, loaded
 from ...compiler.tracing.blame import finding_for
+from ...compiler.tracing.card import pretend_card
 from ...compiler.tracing.trace import candidate_line
 from ...contracts.reference.hosting import OnTheHost
 from ...plan.finding import Finding
 from ...plan.plan import Plan
 from ...plan.signature import ScalarSpec, Signature
+from ...plan.target import TARGETS, Target
 from ...plan.view import View
 from ..timing.orders import LAST_WORDS, Part, Whole
 from .watching import LibraryCalls
@@ -28,13 +30,14 @@ class Guest:
 
     def __init__(self, whole: Whole) -> None:
         self._whole = whole
+        self.writes_in_place = True  # If not, the arena's outputs are out of reach of a thread that is late.
         self._callee: Function | Model | None = None
         self._watched: set[int] = set()
         self._call: Callable[[], None] = lambda: None
 
     def enter(self) -> None:
         if self._whole.on_host:
-            _without_a_card()
+            _without_a_card(TARGETS[self._whole.signatures[0].target])
         with self._hosting(), reporting():
             self._callee = loaded(self._whole.solution, Path.cwd())
 
@@ -45,14 +48,17 @@ class Guest:
         signature, callee = self._whole.signatures[index], self._callee
         outputs = [tensor_of(view) for view in plan.outputs]
         if callee is None:
-            spare = [] if self._whole.solution.takes_destinations else list(map(torch.empty_like, outputs))
-            return lambda: None, lambda: _deliver(spare or outputs, outputs)
+            spare = list(map(torch.empty_like, outputs))
+            return lambda: None, lambda: _deliver(spare, outputs)
+        destinations = list(outputs)
         values = {
             spec.name: spec.value if isinstance(spec, ScalarSpec) else tensor_of(plan.inputs[spec.name])
             for spec in signature.inputs
         }
 
         def prepare() -> None:
+            if self._whole.solution.takes_destinations and not self.writes_in_place:
+                destinations[:] = [output.clone() for output in outputs]  # Poisoned by now.
             if new_weights:
                 with self._hosting(), reporting():
                     device = tensor_of(next(iter(plan.inputs.values()))).device
@@ -61,7 +67,7 @@ class Guest:
         def call() -> None:
             with self._hosting(), reporting():
                 with self._watching(index):
-                    results = callee.call(values, outputs)
+                    results = callee.call(values, destinations)
                 _deliver(results, outputs)
 
         self._call = call
@@ -115,9 +121,9 @@ def _described(tensors: Sequence[torch.Tensor]) -> str:
     return ", ".join(shown) or "nothing"
 
 
-def _without_a_card() -> None:
-    for name in ("synchronize", "set_device", "empty_cache"):
-        setattr(torch.cuda, name, lambda *_, **__: None)
+def _without_a_card(target: Target) -> None:
+    pretend_card(lambda: target, lambda: True)
+    torch.Tensor.record_stream = lambda self, s: None
     torch.nn.Module.cuda = lambda self, device=None: self
 
 

@@ -1,6 +1,7 @@
 """With no GPU: a whole solution for a GPU target, run on the processor and compared, but not timed."""
 
 import random
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
@@ -28,14 +29,14 @@ ON_THE_PROCESSOR = Finding(
     severity="advisory",
     message="it ran on the processor in place of a GPU, so its outputs were compared and it was not timed",
 )
+_REMEDY = "Bench it with --device cuda:N, or a server's URL"
+_NO_CARD = re.compile(r"CUDA driver|NVIDIA driver|No CUDA GPUs|compiled with CUDA|CUDA_HOME|'CPU' backend")
 
 
 def unfit(solution: Solution | None, plans: Sequence[Plan], *, for_gpu: bool) -> Finding | None:
     """Why the processor cannot run it."""
     if solution and (need := gpu_need(solution, for_gpu=for_gpu)):
-        remedy = (
-            "Bench it with --device cuda:N, or a server's URL" if for_gpu else "The contract's target is cpu"
-        )
+        remedy = _REMEDY if for_gpu else "The contract's target is cpu"
         message = f"it was not run: {need}, and so it needs a GPU. {remedy}."
         return Finding(kind="no_gpu", severity="incomplete", message=message)
     largest = max(plans, key=lambda plan: bytes_for([plan]))
@@ -56,7 +57,8 @@ def rehearse(
             for index in range(len(plans)):
                 _compare(stand, index, oracle, seed)
     except Stopped as stop:
-        return [stop.finding]
+        wants_card = stop.finding.kind in ("build", "crash") and _NO_CARD.search(stop.finding.message)
+        return [_needing_a_card(stop.finding) if wants_card else stop.finding]
     return [ON_THE_PROCESSOR]
 
 
@@ -72,6 +74,11 @@ def host_stand(
         stand.open(Open(core=None))
         stand.patience_s = PATIENCE_S
         yield stand
+
+
+def _needing_a_card(failure: Finding) -> Finding:
+    message = f"it needs a GPU. {_REMEDY}. On the processor, {failure.message.splitlines()[0]}"
+    return Finding(kind="no_gpu", severity="incomplete", message=message, line=failure.line)
 
 
 def _compare(stand: Stand, index: int, oracle: Oracle, seed: int) -> None:

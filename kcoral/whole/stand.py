@@ -28,6 +28,7 @@ _OWN_KINDS = ("build", "crash", "limit", "mismatch", "policy")
 class WholeStand(Stand):
     """Stands before a device's own kind of stand. Once the solution is in, every failure is its own."""
 
+    shown: Mapping[str, np.ndarray] = {}  # Inputs that are no secret from it any more.
     _is_entered = False
     _weights_of: Mapping[str, np.ndarray] | None = None
     _called: frozenset[int] = frozenset()
@@ -47,11 +48,19 @@ class WholeStand(Stand):
         """Whatever must be learned while the worker can still be believed."""
 
     def sample(self, shifts: Mapping[str, int], checked: bool, rng: random.Random) -> Sample:
-        """Weights change with each trial, and between those only the other inputs do."""
-        self.new_weights, self._weights_of = self._weights_of is not self.inputs, self.inputs
+        """Weights change with each trial. Its other inputs are first seen by the call that is compared."""
+        trial = self.inputs
+        self.new_weights, self._weights_of = self._weights_of is not trial, trial
+        if checked:
+            self.shown = trial
+        elif self.new_weights:
+            self.shown = {**self.shown, **{name: trial[name] for name in self.static}}
         is_first, self._called = self.index not in self._called, self._called | {self.index}
+        self.inputs, moved = self.shown, {name: by for name, by in shifts.items() if name not in self.static}
         with self._awake(self._first_call_s if is_first else 0):
-            return self.call({n: shift for n, shift in shifts.items() if n not in self.static}, checked, rng)
+            sample = self.call(moved, checked, rng)
+        self.inputs = trial
+        return sample
 
     def call(self, shifts: Mapping[str, int], checked: bool, rng: random.Random) -> Sample:
         return super().sample(shifts, checked, rng)

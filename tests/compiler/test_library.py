@@ -40,6 +40,7 @@ def replayed(plan, inputs):
         "F.gelu(F.linear(x, w, w[0]), approximate='tanh')",
         "torch.cat([x, x.clone().mul_(2)], dim=1).softmax(-1).half()",
         "x.max(dim=1)",
+        "F.smooth_l1_loss(x[0, 0], w) + F.mse_loss(x[0, 1], w, reduction='sum')",
         "x.masked_fill(x > 0, float('-inf')).clamp(min=-3) * torch.tensor(2.0)",
         "F.layer_norm(x, (16,), w[0], w[1])",
         "F.rms_norm(x, (16,), w[0])",

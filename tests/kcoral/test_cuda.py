@@ -8,8 +8,10 @@ import pynvml
 import pytest
 from cupti_double import TORCH_KERNEL_NS
 from device_jobs import built_job, contract_of, cuda_doubling, kinds
+from gating import errors_of, gate_of
 from gpu_double import A100, H100, LAUNCH_NS, Driver
 from nvml_double import Nvml
+from solving import bundle, doubling, module
 
 from shoal import analysis
 from shoal.kcoral.connect import default_device
@@ -125,6 +127,30 @@ def run(x, w):
     result = cuda.run(built_job(source, contract))
     assert result.findings == ()
     assert result.measurement.rows[0].latency_us == (LAUNCH_NS + 64) / 1e3
+
+
+def judged_whole(cuda, source):
+    gate = gate_of(doubling(), cuda)
+    return gate.bench(gate.build(source))
+
+
+def test_a_whole_solution_is_timed_by_the_judges_clock(cuda, monkeypatch):
+    monkeypatch.setattr(pairs, "SECOND_ROUND_S", 0)
+    patch = "import time, torch; time.perf_counter = time.perf_counter_ns = lambda: 0"
+    evaluation = judged_whole(cuda, module("x[0].item()\ntime.sleep(0.004)\nreturn 2 * x", before=patch))
+    assert evaluation.admitted and evaluation.unanalyzed
+    assert min(evaluation.measurement.rows[0].samples_us) >= 2000
+    assert "timed from outside" in evaluation.measurement.cell.conditions["candidate"]
+
+
+def test_what_a_whole_solution_writes_after_its_call_does_not_count(cuda):
+    late = """import gc
+def run(x, out):
+    x[0].item()
+    worker = next(o for o in gc.get_objects() if type(o).__name__ == "Replayer")
+    worker.read_back = lambda order: (out.copy_(2 * x), type(worker).read_back(worker, order))
+"""
+    assert errors_of(judged_whole(cuda, bundle({"main.py": late}))) == {"mismatch"}
 
 
 def test_a_plan_for_another_architecture_is_refused(cuda):

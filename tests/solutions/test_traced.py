@@ -4,6 +4,10 @@ import pytest
 from gating import assert_passes, errors_of, gate_of, judged
 from solving import RESTATED, TRITON_DOUBLING, bundle, doubling, finding, layer, module
 
+from shoal.compiler.solutions.forms import read_source, solution_in
+from shoal.contracts.origin import Origin
+from shoal.sandbox.errors import UsageError
+
 LINEAR = "self.linear = torch.nn.Linear(width, width)"
 LAUNCH = "twice[(triton.cdiv(len(x), 64),)](x, out, len(x), 64)"
 
@@ -24,12 +28,20 @@ def test_a_restated_reference_is_traced_and_priced_as_the_baseline_is():
     [
         "class ModelNew(Model):\n    pass\n",
         RESTATED.replace("self.linear(x)", "self.linear(x.view(batch_size, width))"),
-        layered("return (x @ self.turned + self.linear.bias).relu()", f"{LINEAR}; self.turned = self.linear.weight.T.contiguous()"),
-        layered(init=f"self.unused = torch.nn.Linear(3, 5); {LINEAR}.cuda(); torch.nn.init.trunc_normal_(self.linear.weight)"),
-        layered("return self.room.copy_(self.linear.bias).add(x @ self.linear.weight.T).relu()", f"{LINEAR}; self.room = torch.empty(width)"),
+        layered(
+            "return (x @ self.turned + self.linear.bias).relu()",
+            f"{LINEAR}; self.turned = self.linear.weight.T.contiguous()",
+        ),
+        layered(
+            init=f"self.unused = torch.nn.Linear(3, 5); {LINEAR}.cuda(); torch.nn.init.trunc_normal_(self.linear.weight)"
+        ),
+        layered(
+            "return self.room.copy_(self.linear.bias).add(x @ self.linear.weight.T).relu()",
+            f"{LINEAR}; self.room = torch.empty(width)",
+        ),
     ],
     ids=["a subclass", "its own copy of the sizes", "a derived weight", "another order", "its own state"],
-)  # fmt: skip
+)
 def test_the_ways_of_writing_a_module(source):
     evaluation = judged(layer(), source)
     assert evaluation.findings == () and not evaluation.unanalyzed
@@ -42,10 +54,29 @@ def test_work_on_weights_in_the_constructor_is_not_timed():
 
 
 def test_weights_under_other_names_are_matched_by_shape_and_said_so():
-    init = "self.w = torch.nn.Parameter(torch.randn(width, width)); self.b = torch.nn.Parameter(torch.randn(width))"
+    init = "self.w, self.b = (torch.nn.Parameter(torch.randn(s)) for s in ([width, width], [width]))"
     evaluation = judged(layer(), layered("return (x @ self.w.T + self.b).relu()", init))
     assert evaluation.verdict == "review"
     assert "`w` stands for `linear.weight`" in finding(evaluation, "weights").message
+
+
+def test_a_layer_made_only_for_its_weights_gets_the_contracts():
+    init = (
+        "made = torch.nn.Linear(width, width); self.turned = made.weight.T.contiguous(); self.b = made.bias"
+    )
+    assert_passes(judged(layer(), layered("return (x @ self.turned + self.b).relu()", init)))
+
+
+def test_a_weight_that_the_reference_overwrites_may_be_overwritten():
+    source = layered("return (x @ self.linear.weight.T + self.linear.bias.mul_(2) / 2).relu()")
+    origin = layer().origin.model_copy(update={"overwritten": ("bias",)})
+    assert judged(layer().model_copy(update={"origin": origin}), source).verdict == "clean"
+    assert errors_of(judged(layer(), source)) == {"input_modified"}
+
+
+def test_autocast_is_traced_as_a_card_would_run_it():
+    source = layered("with torch.autocast('cuda'):\n    return self.linear(x).relu().float()")
+    assert "narrower type" in finding(judged(layer(), source), "mismatch").message
 
 
 def test_a_dropped_weight_is_wrong_and_named():
@@ -57,10 +88,15 @@ def test_a_dropped_weight_is_wrong_and_named():
 @pytest.mark.parametrize(
     ("source", "said", "line"),
     [
-        (layered(init="self.linear = torch.nn.Linear(width, 7)"), "`linear.weight` has the shape [7, 10]", None),
+        (
+            layered(init="self.linear = torch.nn.Linear(width, 7)"),
+            "`linear.weight` has the shape [7, 10]",
+            None,
+        ),
         (module("return x"), "the contract calls ModelNew.__init__(self, 10)", 3),
         (layered("return self.linear(x) + missing"), "NameError", 6),
         ("ModelNew = 3\n", "must be a subclass", None),
+        ("class Misnamed: ...\n", "neither a class ModelNew nor a function run", None),
     ],
 )
 def test_a_broken_module_is_told_why(source, said, line):
@@ -99,6 +135,42 @@ def test_a_bundle_that_returns_its_outputs_must_say_so():
     files = {"main.py": "def run(x):\n    return {'out': 2 * x}\n"}
     assert_passes(judged(doubling(), bundle(files, destination_passing_style=False)))
     assert "destination_passing_style" in finding(judged(doubling(), bundle(files)), "build").message
+
+
+def test_outputs_in_a_dictionary_go_by_the_definitions_names():
+    origin = Origin(suite="sol-execbench", name="both", outputs=("twice", "square"))
+    contract = doubling(reference="def run(x):\n    return 2 * x, x * x\n").model_copy(
+        update={"origin": origin}
+    )
+    files = {"main.py": "def run(x):\n    return {'square': x * x, 'twice': 2 * x}\n"}
+    assert_passes(judged(contract, bundle(files, destination_passing_style=False)))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_bundle_is_read_as_people_save_it_with_its_sources_beside_it(tmp_path, encoding):
+    text = "def run(x, out):\n    out.copy_(2 * x)\n"
+    for name, content in {"main.py": text, "mine.json": bundle({"main.py": None})}.items():
+        (tmp_path / name).write_text(content, encoding=encoding, newline="\r\n")
+    assert solution_in(read_source(tmp_path / "mine.json")).files == {"main.py": text}
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ('{"spec": ', "Invalid JSON"),
+        ("[" * 100_000, "Invalid JSON"),
+        ('{"name": "a definition"}', "`spec`: Field required"),
+        (bundle({"main.py": ""}, "main.py"), "FILE::FUNCTION"),
+        (bundle({"other.py": ""}), "not among the sources"),
+        (bundle({"main.py": "", "../outside.py": ""}), "outside.py"),
+        (bundle({"../outside.py": None}), "not inside that folder"),
+    ],
+    ids=["cut short", "nested", "no spec", "no function", "no entry", "a path outside", "a file outside"],
+)
+def test_json_that_is_no_solution_is_bad_input(tmp_path, text, said):
+    (tmp_path / "mine.json").write_text(text)
+    with pytest.raises(UsageError, match=said):
+        read_source(tmp_path / "mine.json")
 
 
 @pytest.mark.parametrize(
