@@ -13,9 +13,8 @@ CHROMIUM = next(filter(None, map(shutil.which, _NAMES)), None)
 
 @contextmanager
 def chromium():
-    with sync_playwright() as playwright:
-        with playwright.chromium.launch(executable_path=CHROMIUM, args=_FLAGS) as browser:
-            yield browser
+    with sync_playwright() as tool, tool.chromium.launch(executable_path=CHROMIUM, args=_FLAGS) as browser:
+        yield browser
 
 
 class Visit:
