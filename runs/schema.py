@@ -76,7 +76,7 @@ def from_columns(kind: type[R], columns: dict[str, Any]) -> R:
         raise UsageError(f"the record holds a damaged row (id {columns.get('id')}): {error}") from None
 
 
-def connect(path: Path, *, read_only: bool) -> duckdb.DuckDBPyConnection:
+def connect(path: Path, *, read_only: bool, small: bool = False) -> duckdb.DuckDBPyConnection:
     """A connection that loads no extension and reaches no other file."""
     connection = duckdb.connect(
         config={
@@ -89,6 +89,8 @@ def connect(path: Path, *, read_only: bool) -> duckdb.DuckDBPyConnection:
     # A checkpoint rewrites the last row group, so small groups keep a long run's writes flat.
     # The storage version lets DuckDB 1.4 and later open the file.
     options = "READ_ONLY" if read_only else "ROW_GROUP_SIZE 2048, STORAGE_VERSION 'v1.4.0'"
+    if small:  # Only when the file is made. With the default blocks, a record of one candidate has 2 MB.
+        options += ", BLOCK_SIZE 16384"
     quoted = str(path.absolute()).replace("'", "''")
     try:
         connection.execute(f"ATTACH '{quoted}' AS record (TYPE duckdb, {options})")

@@ -117,10 +117,12 @@ class Store(Queries):
 
 
 @contextmanager
-def open_store(folder: RunFolder, contract: Contract | None = None) -> Iterator[Store]:
+def open_store(
+    folder: RunFolder, contract: Contract | None = None, *, small: bool = False
+) -> Iterator[Store]:
     """Opens the run, or starts it if a contract is given. The caller holds the folder's lock."""
     if contract is not None and not folder.record.exists():
-        _create(folder, contract)
+        _create(folder, contract, small)
     store = Store(_connect_past_readers(folder))
     try:
         store.check_format()
@@ -129,7 +131,7 @@ def open_store(folder: RunFolder, contract: Contract | None = None) -> Iterator[
                 raise UsageError(_changed(folder, store.contract(), contract))
             # A first start that failed before anything happened must not pin a broken contract.
             store.close()
-            _create(folder, contract)
+            _create(folder, contract, small)
             store = Store(_connect_past_readers(folder))
         yield store
     finally:
@@ -144,13 +146,13 @@ def _changed(folder: RunFolder, old: Contract, new: Contract) -> str:
     )
 
 
-def _create(folder: RunFolder, contract: Contract) -> None:
+def _create(folder: RunFolder, contract: Contract, small: bool) -> None:
     """Published by rename, so a record either has all its tables or does not exist."""
     draft = folder.record.with_suffix(".draft")
     for leftover in (draft, draft.with_suffix(".draft.wal"), folder.record.with_suffix(".duckdb.wal")):
         leftover.unlink(missing_ok=True)
     try:
-        with connect(draft, read_only=False) as connection:
+        with connect(draft, read_only=False, small=small) as connection:
             connection.execute(SCHEMA)
             run = [FORMAT, contract.name, contract.model_dump_json(), contract.digest]
             connection.execute("INSERT INTO run VALUES (?, ?, ?, ?)", run)
