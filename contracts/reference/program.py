@@ -5,7 +5,7 @@ import inspect
 import math
 import sys
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -55,12 +55,13 @@ class Program:
         self.contract, self.signature, self.module = contract, signature, module
         self.tensors = [spec for spec in signature.inputs if isinstance(spec, TensorSpec)]
 
-    def arguments(self, inputs: Arrays, *, wide: bool = False) -> dict[str, torch.Tensor]:
+    def arguments(
+        self, inputs: Arrays, *, wide: bool = False, left_narrow: Collection[str] = ()
+    ) -> dict[str, torch.Tensor]:
+        widened = {s.name for s in self.tensors if wide and is_float(s.dtype) and s.name not in left_narrow}
         return {
-            spec.name: to_torch(
-                inputs[spec.name], spec.strides, torch.float64 if wide and is_float(spec.dtype) else None
-            )
-            for spec in self.tensors
+            s.name: to_torch(inputs[s.name], s.strides, torch.float64 if s.name in widened else None)
+            for s in self.tensors
         }
 
     def run(self, tensors: Mapping[str, torch.Tensor]) -> Results:

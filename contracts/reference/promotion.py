@@ -9,6 +9,7 @@ import torch
 from .tensors import PRODUCTS, Mode, each_tensor, name_of, tensors_in
 
 _PROMOTED = (torch.float32, torch.float16, torch.bfloat16)
+_GATHERS = ("index", "index_select", "gather", "embedding")
 
 
 class Promotion(Mode):
@@ -27,6 +28,8 @@ class Promotion(Mode):
             return _scaled_product(
                 *each_tensor(args, torch.Tensor.double), **each_tensor(kwargs, torch.Tensor.double)
             )
+        if name in _GATHERS and args[0].dtype in _PROMOTED and "out" not in kwargs:
+            return func(*args, **kwargs).double()  # Only what it takes from a large table is widened.
         args = [torch.float64 if isinstance(a, torch.dtype) and a in _PROMOTED else a for a in args]
         if kwargs.get("dtype") in _PROMOTED:
             kwargs = kwargs | {"dtype": torch.float64}

@@ -16,6 +16,7 @@ from .sharpness import Rounding
 from .tensors import to_numpy, to_torch
 
 _STRENGTHS = (1.0, 0.7, 0.4, 0.15, 0.0)
+_LARGE_ELEMENTS = 1 << 25
 _ILL_CONDITIONED = 0.03  # The share of the output that rounding alone may change.
 _ANOTHER_FUNCTION = 0.5  # Past this, even on plain inputs, float64 has changed what the reference means.
 
@@ -95,19 +96,23 @@ def _truth(program: Program, seed: int, index: int, strength: float) -> Truth:
 
 def _run_in_float64(program: Program, inputs: Arrays, native: Results) -> tuple[Results, int]:
     """A reference that only works in its own types, as one that reads bits does, stands as its own truth."""
-    floats = [
-        getattr(torch, s.dtype) for s in program.tensors if is_float(s.dtype) and NUMPY[s.dtype].itemsize > 1
-    ]
-    arguments = program.arguments(inputs, wide=True)
-    try:
-        with promoted(floats[0] if floats else torch.float32) as mode:
-            exact = program.run(arguments)
-    except (RuntimeError, TypeError, ValueError, AssertionError, KeyError) as error:
-        if "allocate" in str(error):
-            raise MemoryError from error
-        return dict(native), 2
-    same_form = [t.shape for t in exact.values()] == [t.shape for t in native.values()]
-    return (exact if same_form else dict(native)), mode.products
+    floats = [s for s in program.tensors if is_float(s.dtype) and NUMPY[s.dtype].itemsize > 1]
+    nominal = getattr(torch, floats[0].dtype) if floats else torch.float32
+    # The mode widens each operand as it is used, so a reference that works in slices never holds these wide.
+    halves = (s.name for s in floats if NUMPY[s.dtype].itemsize == 2 and not s.mutable)
+    large = [name for name in halves if inputs[name].size > _LARGE_ELEMENTS]
+    for left_narrow in [large, []] if large else [[]]:
+        arguments = program.arguments(inputs, wide=True, left_narrow=left_narrow)
+        try:
+            with promoted(nominal) as mode:
+                exact = program.run(arguments)
+        except (RuntimeError, TypeError, ValueError, AssertionError, KeyError) as error:
+            if "allocate" in str(error):
+                raise MemoryError from error
+            continue  # Some operators compare their operands' types before the mode sees them.
+        same_form = [t.shape for t in exact.values()] == [t.shape for t in native.values()]
+        return (exact if same_form else dict(native)), mode.products
+    return dict(native), 2
 
 
 def _too_large(exact: torch.Tensor, dtype: torch.dtype) -> bool:
