@@ -6,6 +6,7 @@ import pytest
 from building import shared_builder
 
 from shoal.analysis import analyze
+from shoal.analysis.estimate import estimate
 from shoal.compiler import llvm
 from shoal.compiler.knobs import read_knobs
 from shoal.contracts import Oracle, Row, catalog_names, load_contract, reference_workers
@@ -52,7 +53,8 @@ def run_on_cpu(plan, inputs):
 def test_a_kernel_passes_at_every_probe(label, oracle_for):
     name, seed = label.partition("/")[0], KERNELS[label]
     contract = CONTRACTS[name]
-    signatures = [contract.signature(axes) for axes in contract.probes]
+    on_its_card = contract.model_copy(update={"target": seed.only_on or contract.target})
+    signatures = [on_its_card.signature(axes) for axes in contract.probes]
     built = shared_builder().build(seed.source, signatures, languages=contract.languages, library_ops=())
     assert not built.findings
     for probe, plan in enumerate(built.plans):
@@ -62,6 +64,7 @@ def test_a_kernel_passes_at_every_probe(label, oracle_for):
             else:
                 report = analyze(plan, trial.inputs, source=seed.source)
                 assert [str(each) for each in report.findings if each.severity != "advisory"] == []
+                assert estimate(plan, report).latency_us > 0
                 outputs, after = report.outputs, report.inputs_after
             assert [str(finding) for finding in trial.judge(outputs, after)] == []
 

@@ -47,7 +47,9 @@ def advance(q, k, v, g, beta, A_log, dt_bias, state):
         updates.append(solution @ (target - recalled))
         state = torch.baddbmm(state * decay, updates[-1].mT, writer)
     updates = torch.stack(updates)
-    output = torch.stack(answers) + of_queries @ updates + (q * k).sum(-1, keepdim=True) * updates
+    # A token's own term has no decay. It is a product, so that a kernel may round its operands too.
+    own = (q @ k.mT).diagonal(dim1=2, dim2=3)[..., None]
+    output = torch.stack(answers) + of_queries @ updates + own * updates
     return output.transpose(1, 2).flatten(0, 1)[:tokens], state
 
 
