@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ..contracts import Contract
+from ..contracts.built_in import LARGE
 from ..plan.finding import passes
 from ..prompts.render import GUIDES
 from ..runs.queries import Queries
@@ -15,6 +16,7 @@ from ..zoo.glossary import built_in_sections
 from ..zoo.kept import keep
 from ..zoo.manual import Manual, fetched_sections, sections_of_markdown
 from ..zoo.shelf import Zoo, with_excerpt
+from ..zoo.vocabulary import words_of
 
 _LISTED = 8
 _WHOLE_FILE_CHARACTERS = 24_000
@@ -80,8 +82,12 @@ class Library:
         """Best match first. The rest of our own follow, since any of them shows the form of a candidate."""
         contract = self._contract
         words = f"{contract.name} {contract.target} {contract.description}"
-        matching = with_excerpt(self._zoo.search(words), words)
-        return list(dict.fromkeys([*matching, *(entry for entry in self._zoo.entries if entry.is_candidate)]))
+        operation = set(words_of(contract.name.removesuffix(LARGE)))
+        namesakes_first = sorted(self._zoo.search(words), key=lambda e: not operation <= {*words_of(e.name)})
+        matching = with_excerpt(namesakes_first, words)
+        entries = dict.fromkeys([*matching, *(entry for entry in self._zoo.entries if entry.is_candidate)])
+        # An agent copies from the first, and a candidate for another card would not even build.
+        return sorted(entries, key=lambda e: e.is_candidate and e.only_on not in (None, contract.target))
 
     def zoo(self, words: str | None = None, name: str | None = None, function: str | None = None) -> str:
         if name:

@@ -17,6 +17,7 @@ from .kept import description_beside, kept_folder
 _MAX_USER_FILES = 5000
 _DOCSTRING = re.compile(r'\A(?:\s*#[^\n]*\n)*\s*r?"""(.*?)"""', re.S)
 _COMMENT = re.compile(r"\A\s*(/\*.*?\*/|(?://[^\n]*\n)+)", re.S)
+_OWN_ARCHITECTURE = re.compile(r'@txl\.kernel\([^\n]*\barch="(sm_\d+a)"')
 _NATIVE = (".cu", ".cuh", ".ptx")
 _NATIVE_FUNCTION = re.compile(
     r"^(?:template[^\n]*\n)?[^\n;]{0,80}?(?:__global__|__device__|\.entry)[^;{}]{0,300}?\b(?!__)(\w+)\s*\([^;{}]*\{",
@@ -44,6 +45,11 @@ class Entry:
     @cached_property
     def summary(self) -> str:
         return " ".join(self.description.partition("\n\n")[0].split())[:200]
+
+    @cached_property
+    def only_on(self) -> str | None:
+        """The one target that it is written for: code for `sm_90a` runs on no later card."""
+        return found[1] if (found := _OWN_ARCHITECTURE.search(self.source)) else None
 
     def is_banned(self, patterns: Sequence[str]) -> bool:
         """A pattern is a glob over the name, or over any run of its parts: `rmsnorm`, `*/warp_*`."""

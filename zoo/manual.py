@@ -60,15 +60,17 @@ class Manual:
         best, *others = found[: 1 + _ALSO]
         also = "".join(f"\n- {section.title} ({section.origin})" for section in others)
         text = best.text[:_ANSWER_CHARACTERS] + ("\n[...]" if len(best.text) > _ANSWER_CHARACTERS else "")
-        forms = "".join(
-            rows
-            for name, rows in self._simulated.items()
-            if length_named(best.names, name) or any(length_named([name], mine) for mine in best.names)
-        )
+        forms = self._simulated_forms(best.names)
         modelled = (
             f"\n\nThe analyzers model (instruction, types, modifiers):\n{forms.rstrip()}" if forms else ""
         )
         return f"{best.title} ({best.origin})\n\n{text}{modelled}" + (f"\n\nSee also:{also}" if also else "")
+
+    def _simulated_forms(self, names: Sequence[str]) -> str:
+        """Those that begin with one of the names, or else those of their whole family."""
+        simulated = self._simulated.items()
+        own = "".join(rows for form, rows in simulated if length_named(names, form))
+        return own or "".join(rows for form, rows in simulated if any(length_named([form], n) for n in names))
 
 
 def _documents(sections: Sequence[Section]) -> Iterator[tuple[str, str, str, str]]:

@@ -22,6 +22,8 @@ _TECHNIQUES = {
     "mma tensor cores": "mma.sync|mma_sync|tl.dot",
     "tma tensor map bulk copy": "tensormap|tensor_map|bulk.tensor|tensordescriptor",
     "cp.async asynchronous copy": "cp.async.c|cp_async",
+    "cta_group::2 cta pair": "cta_group::2|cta_group__2|cta_group=2",
+    "multicast": "multicast::",
     "mbarrier pipeline": "mbarrier",
     "warp shuffle reduction": "shfl|shuffle",
     "cluster distributed shared memory": "mapa",
@@ -42,22 +44,7 @@ _OPCODES = (
     re.compile(r'ptx(?:\.|\[\s*f?")([a-z][\w.]*)'),
     re.compile(r'"((?:cp|mma|wgmma|tcgen05|ldmatrix|stmatrix|mbarrier|prmt|shfl_sync|ex2)\.[\w.]*)'),
 )
-_ROUTINE = {
-    "ld",
-    "st",
-    "mov",
-    "add",
-    "sub",
-    "mul",
-    "fma",
-    "max",
-    "min",
-    "cvt",
-    "setp",
-    "selp",
-    "pred",
-    "addr",
-}
+_ROUTINE = re.compile("ld|st|mov|add|sub|mul|fma|max|min|cvt|setp|selp|pred|addr")
 _MACHINES = frozenset(["ampere", "hopper", "blackwell", "cpu"])
 _LONG_CHARACTERS = 16_000
 _EXCERPT_CHARACTERS = 6000
@@ -94,8 +81,7 @@ class Zoo:
         scores, asked = self._index.scores(words), _MACHINES.intersection(with_meanings(words[:2000]))
 
         def rank(position: int) -> float:
-            made_for = self._machines[position]
-            fit = 1.0 if not asked else 1.3 if asked & made_for else 0.5 if made_for else 1.0
+            fit = _fit(self._machines[position], asked)
             # A candidate is short, and shows the form that an agent must write in.
             return scores[position] * fit * (1.2 if self.entries[position].is_candidate else 1)
 
@@ -118,6 +104,14 @@ class Zoo:
         return functions[function]
 
 
+def _fit(made_for: frozenset[str], asked: frozenset[str]) -> float:
+    if asked & made_for:
+        return 1.3
+    # What is written for Ampere runs on every later card. Hopper's and Blackwell's own instructions do not.
+    runs_there = not made_for or ("ampere" in made_for and "cpu" not in asked)
+    return 1.0 if runs_there or not asked else 0.5
+
+
 def techniques(entry: Entry) -> list[str]:
     text = entry.source.lower()
     found = [words for words, signs in _TECHNIQUES.items() if any(sign in text for sign in signs.split("|"))]
@@ -132,7 +126,7 @@ def instructions(entry: Entry) -> list[str]:
     """The PTX instructions that tell it from other kernels, without their later modifiers."""
     opcodes = {opcode for pattern in _OPCODES for opcode in pattern.findall(entry.source)}
     parts = (opcode.split(".") for opcode in opcodes)
-    return sorted({".".join(p[: 4 if p[0] == "cp" else 2]) for p in parts if p[0] not in _ROUTINE})
+    return sorted({".".join(p[: 4 if p[0] == "cp" else 2]) for p in parts if not _ROUTINE.fullmatch(p[0])})
 
 
 def _operation(entry: Entry) -> str:

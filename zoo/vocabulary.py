@@ -35,7 +35,7 @@ _ALIASES = {word: group.split()[0] for group in _SPELLINGS for word in group.spl
 # Where a pattern occurs among the words, the text is also about this.
 _MEANINGS = {
     "scan": r"(cumulative|running) sum",
-    "topk": r"\bk (largest|biggest|smallest|best)|largest k\b",
+    "topk": r"\bk (largest|biggest|smallest|best)|largest k\b|\brout(er|ing)\b",
     "cross entropy": r"log likelihood|\bnll\b|softmax loss",
     "swiglu activation": r"\b(silu|geglu|glu|gelu|act and mul)\b|gated (activation|linear unit)",
     "kda": r"kimi delta",
@@ -51,6 +51,7 @@ _MEANINGS = {
     "blockscaled": r"microscal|block scal|\b(mx|nv)fp[48]",
     "tma": r"tensor memory accelerator|async bulk|tensor ?map",
     "tmem": r"tensor memory(?! accelerator)",
+    "pair": r"\b(2|two) ?(cta|sm)s?\b",
     "dsmem": r"distributed shared",
     "specialize": r"producer|warp roles?",
     "pipeline": r"double buffer|multi ?stage|ring buffer",

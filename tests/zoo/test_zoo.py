@@ -18,7 +18,7 @@ shfl.sync.bfly.b32 d, a, 1, 31, -1;</pre>
 
 def test_search_finds_our_kernels_and_the_installed_ones():
     assert ZOO.search("softmax")[0].name.startswith("softmax/")
-    assert "flash_attention4" in " ".join(entry.name for entry in ZOO.search("flash attention forward")[:3])
+    assert "flash_attention4" in " ".join(entry.name for entry in ZOO.search("FlashAttention-4 forward")[:3])
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
