@@ -91,15 +91,17 @@ def _show(report: Report) -> None:
     if report.standings:
         shown += [
             tables.standings(report),
+            *tables.by_level(report),
             *(tables.differences(report, each) for each in report.differences),
             *tables.failures(report),
         ]
-    shown += [each for each in (tables.left_out(report), tables.faults(report)) if each.rows]
+    shown += [faults] if (faults := tables.faults(report)).rows else []
     verdicts = [tables.verdict(report, difference) for difference in report.differences]
     remarks = [*([tables.method()] if report.standings else []), *tables.cautions(report)]
     blocks = [
         tables.conditions(report),
         *([table(each.heads, each.rows)] for each in shown),
+        [f"Left out ({why}): {names}" for why, names in tables.left_out(report).rows],
         remarks,
         verdicts,
     ]

@@ -92,6 +92,7 @@ class _Start:
         self._shard = request.shard and request.shard.name
         self._samples = folder.samples(entry.terms)
         self._schedule: Schedule | None = None
+        self._last_news = ""
         # Those that are left out are dealt too: which they are can differ from one machine to the next.
         names = [problem.name for problem in entry.terms.problems]
         settable = {problem.name for problem in entry.terms.problems if not problem.left_out}
@@ -167,7 +168,7 @@ class _Start:
             for member, credentials in entry.members
         }
         secrets = secrets_of(entry.members, settings)
-        hall = Hall(self._folder, entry.terms, settings, stage, self._total, providers, secrets)
+        hall = Hall(self._folder, entry.terms, settings, stage, self._total, providers, secrets, self._tell)
 
         def stand_of(name: str) -> Stand:
             return Stand(self._problem(name), entry.terms, settings, examiners, bench)
@@ -207,7 +208,10 @@ class _Start:
         return settings.model_copy(update={"devices": devices}), bench
 
     def _tell(self, kind: str, text: str) -> None:
-        self._listener(f"{kind}: {text}")
+        """Samples that are under way together often have the same to say."""
+        if (news := f"{kind}: {text}") != self._last_news:
+            self._last_news = news
+            self._listener(news)
 
     def _keep_time(self) -> None:
         self._folder.keep_elapsed(self._shard, self._total.elapsed_s)

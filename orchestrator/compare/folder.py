@@ -160,9 +160,10 @@ class ComparisonFolder:
             sample = Sample.model_validate_json((path / _SAMPLE_FILE).read_bytes())
             has_more_to_spend = sample.status == "finished" and sample.limits != terms.each
             return sample.model_copy(update={"status": "unfinished"}) if has_more_to_spend else sample
-        if RunFolder(path).record.exists():
-            return sample_of(Reader(path), key, terms.each, "unfinished")
-        return None
+        if not RunFolder(path).record.exists():
+            return None
+        with (record := Reader(path)).at_one_sitting():
+            return sample_of(record, key, terms.each, "unfinished")
 
 
 def keys_of(terms: Terms) -> list[Key]:

@@ -54,10 +54,16 @@ def _results(
     brief = {name: stated[name] for name in ("protocol", "mode", "shrunk", "sampling", "hardware", "timing")}
     by_id = {str(listings[name].problem_id): samples for name, samples in results.items()}
     yield "eval_results.json", {id: [_entry(s, brief) for s in samples] for id, samples in by_id.items()}
-    ks = ks_of(results)
+    ks, samples = ks_of(results), [sample for group in results.values() for sample in group]
+    totals = {
+        "total_problems": len(results),
+        "problems_with_samples": len(results),
+        "total_evaluated_samples": len(samples),
+        "total_correct_samples": sum(sample.correct for sample in samples),
+    }
     yield "pass_at_k_results.json", {
         "averages": {f"avg_pass@{k}": mean_of(passing(k), results) for k in ks},
-        "metadata": stated,
+        "metadata": totals | stated,
         "problems": {
             id: {"total_samples": len(samples), "correct_samples": sum(s.correct for s in samples)}
             | {f"pass@{k}": passing(k)(samples) for k in ks}

@@ -27,7 +27,9 @@ def _sections(report: Report) -> Iterator[Section]:
     if not report.standings:
         yield Section("Result", cautions)
     else:
-        yield Section("Result", [*verdicts, *cautions, *captioned(tables.standings(report))])
+        yield Section(
+            "Result", [*verdicts, *cautions, *captioned(tables.standings(report), *tables.by_level(report))]
+        )
         yield Section("Plots", list(_plots(report)))
         if gaps := [tables.differences(report, difference) for difference in report.differences]:
             yield Section("Differences", captioned(*gaps))

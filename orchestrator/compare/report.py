@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from .differences import Difference, difference_of
@@ -56,6 +57,20 @@ class Report:
     def baselines(self) -> list[str]:
         return sorted({s.measurement.cell.baseline for s in self.samples.values() if s.measurement})
 
+    @cached_property
+    def levels(self) -> dict[int, list[Standing]]:
+        """KernelBench's results are quoted by level. Empty unless there are several."""
+        names: dict[int, list[str]] = {}
+        for problem in self.terms.problems:
+            if problem.level is not None and problem.name not in self.left_out:
+                names.setdefault(problem.level, []).append(problem.name)
+        models = [standing.model for standing in self.standings]
+        return {
+            level: [standing_of(model, {name: self.counted[model][name] for name in own}) for model in models]
+            for level, own in names.items()
+            if len(names) > 1
+        }
+
     def is_counted(self, key: Key) -> bool:
         return any(s.repeat == key.repeat for s in self.counted[key.model].get(key.problem, ()))
 
@@ -82,6 +97,9 @@ class Report:
         def named(fields: dict[str, Any]) -> dict[str, Any]:
             return {self.faster_name if key == "faster" else key: value for key, value in fields.items()}
 
+        def listed(standings: list[Standing]) -> list[dict[str, Any]]:
+            return [named(standing.model_dump(mode="json")) for standing in standings]
+
         differences = [difference.model_dump(mode="json") for difference in self.differences]
         return {
             "format": FORMAT,
@@ -90,7 +108,8 @@ class Report:
             "complete": self.is_complete,
             "statuses": dict(self.statuses),
             "problems": self.problems,
-            "models": [named(standing.model_dump(mode="json")) for standing in self.standings],
+            "models": listed(self.standings),
+            "levels": {level: listed(standings) for level, standings in self.levels.items()},
             "differences": [each | {"gaps": named(each["gaps"])} for each in differences],
             "samples": [outline_of(s) | {"counted": self.is_counted(s.key)} for s in self.samples.values()],
             "faults": [

@@ -74,11 +74,12 @@ class Sample(Record):
 
     @property
     def is_begun(self) -> bool:
-        return bool(self.spent.tokens or self.spent.usd or self.tries)
+        return bool(self.spent.tokens or self.spent.usd or self.spent.candidates or self.tries or self.source)
 
     @property
     def speedup(self) -> float | None:
-        return self.measurement and self.measurement.speedup
+        """Rounded, or the last digits of an estimate would put the reference itself above 1x."""
+        return self.measurement and float(f"{self.measurement.speedup:.7g}")
 
     @property
     def correct(self) -> bool:

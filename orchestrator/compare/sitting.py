@@ -4,12 +4,13 @@ import math
 import random
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 from ...agents.members import ModelMember
 from ...runs.reader import answer_readers
+from ...runs.rows import Candidate, Event
 from ..admission import Admission
 from ..desk import Office
 from ..driver import record_start
@@ -30,6 +31,7 @@ from .terms import Terms
 
 _OWN_ENDS = (Stop.CANDIDATES, Stop.USD, Stop.TOKENS, Stop.SPEEDUP, Stop.PLATEAU)
 _ENDS_ALL = (Stop.MACHINE, Stop.MODELS, Stop.DISK_FULL)
+_NEWS = ("fault", "retry", "pause", "adapt", "stopping")  # The events that explain a wait.
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,12 @@ class Hall:
     total: Total
     providers: Mapping[str, Provider]  # By model. Empty where none may be called.
     secrets: Sequence[str]
+    tell: Callable[[str, str], None]
     gate_works: threading.Event = field(default_factory=threading.Event)
+
+    def hear(self, news: Candidate | Event) -> None:
+        if isinstance(news, Event) and news.kind in _NEWS:
+            self.tell(news.kind, news.text)
 
 
 def sit(hall: Hall, stand: Stand, key: Key, earlier: Sample | None, seat: Seat | None, halt: Halt) -> Sample:
@@ -52,7 +59,7 @@ def sit(hall: Hall, stand: Stand, key: Key, earlier: Sample | None, seat: Seat |
     settings, allowance = _settings(hall, key), partial(Allowance, hall.total, earlier)
     is_retry = earlier is not None and earlier.status == "fault"
     with (
-        open_run(stand.contract, settings, halt, lambda _: None, hall.secrets, allowance) as run,
+        open_run(stand.contract, settings, halt, hall.hear, hall.secrets, allowance) as run,
         answer_readers(run.folder, {"query": run.store.query}),
     ):
         record_start(run, settings.devices)

@@ -76,6 +76,16 @@ def _lines(report: Report) -> Iterator[Line]:
     yield "tokens per solved problem", lambda s: _or_dash(s.tokens_per_solved, "{:,.0f}")
 
 
+def by_level(report: Report) -> Iterator[Table]:
+    if report.levels:
+        wanted = ("correct", faster_label(report, 1), f"geomean speedup of the correct{_mark(report)}")
+        lines = [(name, show) for name, show in _lines(report) if name in wanted]
+        rows = [
+            [level, name, *map(show, each)] for level, each in report.levels.items() for name, show in lines
+        ]
+        yield Table(["Level", "", *(standing.model for standing in report.standings)], rows)
+
+
 def faster_label(report: Report, p: float) -> str:
     return f"fast_{p:g}" if report.is_measured else f"above {p:g}x (estimated)"
 

@@ -1,6 +1,7 @@
 """A suite in which problem k multiplies by k, and scripted models of known skill at it."""
 
 import re
+from collections import Counter
 
 from scripted_model import fenced
 
@@ -35,37 +36,12 @@ def run(x):
     return out
 '''
 
-_PROBLEM = """\
-import torch
-
-
-class {name}(torch.nn.Module):
-    def forward(self, x):
-        return {result}
-
-
-batch_size = 8
-features = 64
-
-
-def get_inputs():
-    return [torch.rand(batch_size, features)]
-
-
-def get_init_inputs():
-    return []
-"""
-
 
 def write_contracts(folder, factors):
     folder.mkdir(parents=True, exist_ok=True)
     for k in factors:
         (folder / f"times_{k}.yaml").write_text(_CONTRACT.format(k=k))
     return folder
-
-
-def module(result, name="ModelNew"):
-    return _PROBLEM.format(name=name, result=result)
 
 
 def fast(k):
@@ -85,5 +61,15 @@ def factor_in(request):
 
 
 def by_model(**skills):
-    """Each skill gives the source that the model of that name writes for a factor."""
-    return lambda request: fenced(skills[request["model"]](factor_in(request)))
+    """Each skill gives the source that the model of that name writes for a factor, or its whole answer."""
+
+    def script(request):
+        answer = skills[request["model"]](factor_in(request))
+        return fenced(answer) if isinstance(answer, str) else answer
+
+    return script
+
+
+def asked(server):
+    """How often each model was called for each factor."""
+    return Counter((request["model"], factor_in(request)) for request in server.requests)

@@ -1,0 +1,130 @@
+"""Kills, faults and caps: nothing is paid for twice, and no fault is held against a model."""
+
+import itertools
+import os
+import signal
+import threading
+
+import pytest
+from comparing import arguments, by_name, compare, results_in
+from pytest import approx
+from scalings import asked, by_model, fast, write_contracts
+from scripted_model import Raw, ScriptedServer, call, calls
+from shoal_command import start, until
+
+from shoal.agents.agent import carry_out
+from shoal.orchestrator import roster
+from shoal.orchestrator.admission import Unjudgeable
+from shoal.orchestrator.compare.stands import Examiners
+from shoal.orchestrator.search import SeatLost
+from shoal.runs.reader import Reader
+
+CALL_USD = (1000 * 3 + 200 * 15) / 1e6
+
+
+@pytest.fixture(autouse=True)
+def _short_waits(monkeypatch):
+    monkeypatch.setattr(roster, "_FIRST_WAIT_S", 0.001)
+
+
+@pytest.fixture
+def command(tmp_path):
+    def words(server, factors, *models, mode="one-shot"):
+        suite = write_contracts(tmp_path / "suite", factors)
+        return (*arguments(suite, tmp_path, server, *models), "--mode", mode, "--agents", 1)
+
+    return words
+
+
+def test_a_comparison_killed_halfway_resumes_without_paying_twice(command, tmp_path):
+    """It dies with Ray running, while the gate has a reply that was paid for."""
+    second_call = threading.Event()
+    with ScriptedServer(by_model(a=fast, b=lambda k: second_call.set() or fast(k + 5))) as server:
+        words = command(server, [2, 3], "a", "b")
+        with start("compare", *words) as driver:
+            try:
+                until(lambda: second_call.is_set() or driver.poll() is not None, seconds=900)
+                record = Reader(tmp_path / "runs/openai_b/times_2/0")
+                until(lambda: record.query("FROM charges"))
+            finally:
+                driver.kill()
+        assert compare("--out", tmp_path, "--stage", "report").exit_code == 3
+        assert compare(*words).exit_code == compare(*words).exit_code == 0
+    assert asked(server) == dict.fromkeys(itertools.product("ab", [2, 3]), 1)
+    results = results_in(tmp_path)
+    assert [(each["samples"], each["solved"]) for each in results["models"]] == [(2, 2), (2, 0)]
+    assert (results["usd"], results["lost_usd"]) == (approx(4 * CALL_USD), 0)
+
+
+def test_an_interrupt_keeps_the_reply_under_way_and_begins_no_other(command):
+    with ScriptedServer(
+        by_model(a=lambda k: os.kill(os.getpid(), signal.SIGINT) or fast(k), b=fast)
+    ) as server:
+        done = compare(*command(server, [2], "a", "b"))
+        assert (done.exit_code, len(server.requests)) == (3, 1) and "The same command resumes" in done.stderr
+        assert compare(*command(server, [2], "a", "b")).exit_code == 0
+    assert asked(server) == {("a", 2): 1, ("b", 2): 1}
+
+
+@pytest.mark.parametrize(
+    ("mode", "skill"), [("one-shot", fast), ("iterative", lambda k: calls(call("write", source=fast(k))))]
+)
+def test_what_a_lost_agent_had_written_is_judged_and_not_asked_for_again(command, tmp_path, mode, skill):
+    def dies_once_it_has_paid(assignment, desk):
+        def settle(*arguments, settle=desk.settle):
+            settle(*arguments)
+            raise SeatLost("killed")
+
+        desk.settle = settle
+        return carry_out(assignment, desk)
+
+    with ScriptedServer(by_model(a=skill)) as server:
+        done = compare(*command(server, [2], "a", mode=mode), "--candidates", 1, work=dies_once_it_has_paid)
+    results = results_in(tmp_path)
+    assert (done.exit_code, len(server.requests), results["models"][0]["solved"]) == (0, 1, 1)
+    assert [fault["overcome"] for fault in results["faults"]] == [True]
+
+
+def test_a_candidate_that_the_machine_fails_on_is_listed_apart_and_judged_later(command, tmp_path):
+    def cannot_build(examiners, digest, contract, method, *arguments):
+        if method == "build":
+            raise Unjudgeable("the examiner died")
+        return Examiners.ask(examiners, digest, contract, method, *arguments)
+
+    with ScriptedServer(by_model(a=fast)) as server:
+        done = compare(*command(server, [2], "a"), ask=cannot_build)
+        results = results_in(tmp_path)
+        assert (done.exit_code, results["models"], results["faults"][0]["overcome"]) == (3, [], False)
+        assert "the examiner died" in results["left_out"]["times_2"]
+        assert compare(*command(server, [2], "a")).exit_code == 0
+    (a,) = results_in(tmp_path)["models"]
+    assert (len(server.requests), a["solved"], a["failures"]) == (1, 1, {})
+
+
+def test_a_provider_that_fails_on_one_problem_holds_up_no_other(command, tmp_path):
+    failures = iter([Raw(200, b"<html>"), *[Raw(500)] * 5])
+    with ScriptedServer(by_model(a=lambda k: next(failures, fast(k)) if k == 2 else fast(k))) as server:
+        done = compare(*command(server, [2, 3], "a"))
+    results = results_in(tmp_path)
+    assert done.exit_code == 0 and "times_3" in str(server.requests[5])
+    assert [(fault["problem"], fault["overcome"]) for fault in results["faults"]] == [("times_2", True)]
+    assert (by_name(results)["a"]["solved"], by_name(results)["a"]["usd"]) == (2, approx(2 * CALL_USD))
+    assert results["lost_usd"] > 0  # The garbage may have been billed.
+
+
+def test_a_model_that_never_answers_stops_the_comparison_and_pins_nothing(command, tmp_path):
+    with ScriptedServer(by_model(typo=lambda _: Raw(400), a=fast)) as server:
+        done = compare(*command(server, [2, 3, 4], "typo"))
+        assert done.exit_code == 2 and "scripted failure" in done.stderr and ("typo", 4) not in asked(server)
+        assert compare(*command(server, [2], "a"), "--only", "times_2").exit_code == 0
+    assert list(by_name(results_in(tmp_path))) == ["a"]
+
+
+def test_the_dollar_cap_counts_every_start_and_shortens_no_reply(command, tmp_path):
+    with ScriptedServer(by_model(a=fast), usage=(1000, 3000)) as server:
+        words = (*command(server, [2], "a"), "--protocol", "kernelbench", "--max-output-tokens", 3000)
+        for _ in range(2):
+            done = compare(*words, "--repeats", 2, "--usd", 0.09)
+            assert (done.exit_code, len(server.billed)) == (3, 1) and "limit of dollars" in done.stderr
+        assert compare(*words, "--repeats", 2, "--usd", 1).exit_code == 0
+    assert [request["max_tokens"] for request in server.requests] == [3000, 3000]
