@@ -1,6 +1,7 @@
 """The tables of the record, and how rows become columns and back."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,6 +12,7 @@ from ..sandbox.errors import UsageError
 from . import rows
 
 FORMAT = 1
+_READER_THREADS = 4  # They share the unpacking of evidence.
 
 SCHEMA = """
 CREATE TABLE run (format INTEGER, name TEXT, contract TEXT, contract_hash TEXT);
@@ -82,7 +84,7 @@ def connect(path: Path, *, read_only: bool, small: bool = False) -> duckdb.DuckD
         config={
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
-            "threads": 1,
+            "threads": min(len(os.sched_getaffinity(0)), _READER_THREADS) if read_only else 1,
             "memory_limit": "2GB" if read_only else "256MB",
         }
     )

@@ -52,7 +52,7 @@ class WatchedRun:
         from .dossiers import dossiers, material_for, terms_of  # The first page need not wait for these.
 
         with self.record() as record:
-            material = material_for(record, [record.candidate(id).id])
+            material = material_for(record, [record.resolve(str(id))])
         return dossiers(material, self._latest("terms", terms_of))[id]
 
     def _latest(self, name: str, read: Callable[[Reader], Any]) -> Any:
