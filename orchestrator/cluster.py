@@ -25,6 +25,7 @@ _EMBEDDED = {
     "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1",  # The user's own choice of cards stands.
     "RAY_enable_worker_prestart": "0",
 }
+_TOKEN = secrets.token_hex(32)  # Ray reads it once a process, so a second cluster must have the same.
 _OBJECT_STORE_BYTES = 200 << 20
 _LONGEST_TEMP_DIR = 43  # Ray's sockets lie below it, and a socket's path is short.
 
@@ -41,7 +42,7 @@ def ray_cluster(address: str | None) -> Iterator[Any]:
 
 @contextmanager
 def _embed() -> Iterator[Any]:
-    os.environ.update(_EMBEDDED, RAY_AUTH_TOKEN=secrets.token_hex(32))
+    os.environ.update(_EMBEDDED, RAY_AUTH_TOKEN=_TOKEN)
     import ray
     from ray._private.node import Node
 
