@@ -89,7 +89,8 @@ def for_a_call(*, gpu: bool) -> list[Rule]:
         *no_network(unix_sockets=gpu),
         *no_reach_outside(),
         *(() if gpu else (uncounted_memory,)),
-        Rule("setpgid setsid"),  # So one signal to the process group ends the whole tree.
+        Rule("setsid"),  # So one signal to the process group ends the whole tree.
+        Rule("setpgid", 0),  # It does nothing either, but ninja starts no compiler if it fails.
         Rule("mount pidfd_getfd process_vm_readv process_vm_writev ptrace setns unshare"),
         # Landlock does not guard a file's metadata. These report success, so that copying a file works.
         Rule("chmod fchmod fchmodat fchmodat2 chown fchown fchownat lchown", 0),

@@ -24,6 +24,7 @@ from .stand import CudaStand, WholeCudaStand
 # Dense tensor-core rates, as multiples of float16's.
 TENSOR_RATES = {"float16": 1.0, "bfloat16": 1.0, "float8_e4m3fn": 2.0, "float8_e5m2": 2.0, "int8": 2.0}
 TF32_RATE = 0.5
+TOOLKIT_FOLDERS = ("bin", "include", "lib", "lib64", "nvvm", "targets")
 
 
 class CudaDevice(MeasuringDevice):
@@ -43,11 +44,14 @@ class CudaDevice(MeasuringDevice):
         self.card = card_at(index)
         self._monitor = CardMonitor(self.card)
         self.visible_as = self._monitor.visible_as
+        # For a solution that compiles itself. /usr/local/cuda is found without it.
+        toolkit = {name: os.environ[name] for name in ["CUDA_HOME"] if os.environ.get(name)}
         workers = Workers(
             [f"{__package__}.worker", *preload],
             allow_unsandboxed=allow_unsandboxed,
             gpu=True,
-            env={"CUDA_VISIBLE_DEVICES": self.visible_as, **WORKER_ENVIRONMENT},
+            env={"CUDA_VISIBLE_DEVICES": self.visible_as, **WORKER_ENVIRONMENT, **toolkit},
+            readable=[f"{home}/{part}" for home in toolkit.values() for part in TOOLKIT_FOLDERS],
             import_path=import_path,
         )
         super().__init__(f"cuda:{index}", self.card.name, workers, allow_unsandboxed)

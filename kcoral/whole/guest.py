@@ -123,6 +123,8 @@ def _described(tensors: Sequence[torch.Tensor]) -> str:
 
 def _without_a_card(target: Target) -> None:
     pretend_card(lambda: target, lambda: True)
+    # Inductor's code for the processor would say nothing of its code for a card.
+    setattr(torch, "compile", lambda model=None, **_: (lambda f: f) if model is None else model)  # noqa: B010
     torch.Tensor.record_stream = lambda self, s: None
     torch.nn.Module.cuda = lambda self, device=None: self
 

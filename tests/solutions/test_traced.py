@@ -33,7 +33,8 @@ def test_a_restated_reference_is_traced_and_priced_as_the_baseline_is():
             f"{LINEAR}; self.turned = self.linear.weight.T.contiguous()",
         ),
         layered(
-            init=f"self.unused = torch.nn.Linear(3, 5); {LINEAR}.cuda(); torch.nn.init.trunc_normal_(self.linear.weight)"
+            init=f"self.unused = torch.nn.Linear(3, 5); {LINEAR}.cuda()\n"
+            "torch.nn.init.trunc_normal_(self.linear.weight)"
         ),
         layered(
             "return self.room.copy_(self.linear.bias).add(x @ self.linear.weight.T).relu()",

@@ -94,7 +94,7 @@ def test_one_that_needs_a_gpu_is_incomplete_without_one(source):
 def test_streams_and_questions_about_the_card_work_on_the_processor():
     forward = (
         "assert torch.cuda.is_available() and torch.cuda.get_device_capability() == (9, 0)\n"
-        "with torch.cuda.stream(torch.cuda.Stream()):\n    return 2 * x.cuda()"
+        "with torch.cuda.stream(torch.cuda.Stream()):\n    return torch.compile(lambda x: 2 * x)(x.cuda())"
     )
     assert judged(doubling(), whole(forward)).verdict == "review"
 
