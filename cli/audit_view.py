@@ -51,6 +51,8 @@ def _opening(report: Report) -> Iterator[str]:
     ]
     if report.unanalyzed:
         parts.append("It is unanalyzed: it could not be traced, so it ran whole and no analyzer has read it.")
+    elif report.target == "cpu":
+        parts.append("The analyzers read PTX, so code for the cpu target is not checked for races.")
     if report.sandbox == "none":
         parts.append("The run built it with no sandbox.")
     yield _section("How far the run analyzed and checked each row", parts)
@@ -92,12 +94,13 @@ def _step(step: Contribution) -> tuple[object, ...]:
 
 
 def _briefings(steps: Sequence[Contribution]) -> Iterator[str]:
-    for step in steps:
-        if step.shown:
-            yield _line(
-                f"{step.id}, by {step.agent} in attempt {step.attempt} ({step.attempt_tokens:,} tokens):"
-            )
-            yield from (f"  {_line(part)}" for part in _shown(step.shown, step.parents))
+    """Once for each attempt, whose last candidate has seen the most."""
+    for attempt in dict.fromkeys(step.attempt for step in steps):
+        made = [step for step in steps if step.attempt == attempt]
+        if (last := made[-1]).shown:
+            ids = " and ".join(str(step.id) for step in made)
+            yield _line(f"{ids}, by {last.agent} in attempt {attempt} ({last.attempt_tokens:,} tokens):")
+            yield from (f"  {_line(part)}" for part in _shown(last.shown, made[0].parents))
 
 
 def _shown(shown: Shown, parents: Sequence[int]) -> Iterator[str]:

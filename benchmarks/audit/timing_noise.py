@@ -7,6 +7,9 @@ measurements that follow it are the audit's tries.
 import argparse
 import os
 from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 from shoal.contracts import load_contract
 from shoal.orchestrator.audit.agreement import NOISY_TRIES, check_timing, is_borne_out
@@ -16,22 +19,33 @@ from shoal.plan.measurement import Measurement
 FACTORS = (1, 1.1, 1.25, 1.5, 2, 3)
 
 
-def measurements(name: str, count: int) -> list[Measurement]:
-    contract, found = load_contract(name), []
+def measure(name: str, count: int) -> Iterator[Measurement]:
+    contract = load_contract(name)
     with local_gate(contract, ["cpu"]) as gate:
         built = gate.build(contract.seeds[0].source)
         for _ in range(count):
             timed = gate.bench(built).measurement
             assert timed
-            found.append(timed)
             rows = " ".join(f"{row.speedup:.3f}" for row in timed.rows)
             print(f"{timed.speedup:.3f}x, rows {rows}, load {os.getloadavg()[0]:.1f}", flush=True)
-    return found
+            yield timed
+
+
+def measurements(name: str, count: int, kept: Path) -> list[Measurement]:
+    kept.touch()
+    if (lacking := count - len(kept.read_text().splitlines())) > 0:
+        with kept.open("a") as file:
+            for timed in measure(name, lacking):
+                print(timed.model_dump_json(), file=file, flush=True)
+    return [Measurement.model_validate_json(line) for line in kept.read_text().splitlines()]
 
 
 def inflated(claim: Measurement, factor: float) -> Measurement:
-    rows = tuple(row.model_copy(update={"speedup": row.speedup * factor}) for row in claim.rows)
-    return claim.model_copy(update={"rows": rows, "speedup": claim.speedup * factor})
+    def scaled(figure: Any) -> Any:
+        interval = tuple(end * factor for end in figure.interval)
+        return figure.model_copy(update={"speedup": figure.speedup * factor, "interval": interval})
+
+    return scaled(claim).model_copy(update={"rows": tuple(map(scaled, claim.rows))})
 
 
 def outcome(claim: Measurement, following: list[Measurement]) -> str:
@@ -41,10 +55,11 @@ def outcome(claim: Measurement, following: list[Measurement]) -> str:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("contract", nargs="?", default="cpu_rmsnorm")
+    parser.add_argument("kept", type=Path, help="A file for the measurements. Those in it are used again.")
+    parser.add_argument("--contract", default="cpu_rmsnorm")
     parser.add_argument("--measurements", type=int, default=30)
     arguments = parser.parse_args()
-    timed = measurements(arguments.contract, arguments.measurements)
+    timed = measurements(arguments.contract, arguments.measurements, arguments.kept)
     for factor in FACTORS:
         cases = ((inflated(claim, factor), timed[at + 1 :] + timed[:at]) for at, claim in enumerate(timed))
         print(f"claimed at {factor}x the measurement: {dict(Counter(outcome(*case) for case in cases))}")

@@ -20,22 +20,32 @@ _CELL_TERMS = ("device", "hardware", "target", "method", "baseline", "precision"
 class Figure(NamedTuple):
     name: str
     claimed: float
-    found: float  # Of the tries, the most favourable.
+    tries: Sequence[float]
+
+    @property
+    def found(self) -> float:
+        return max(self.tries)
 
     @property
     def shortfall(self) -> float:
         return self.claimed / self.found
 
+    def may_be_noise(self, *, is_busy: bool) -> bool:
+        """The recorded timing may lie as far above the best try as that lies above the worst."""
+        spread = self.found / min(self.tries)
+        return self.shortfall <= max(TOLERANCE * spread, BUSY_TOLERANCE if is_busy else 0)
+
     def __str__(self) -> str:
-        return f"{self.name}: {self.claimed:.4g}x is recorded, and {self.found:.4g}x was found"
+        found = ", ".join(f"{speedup:.4g}x" for speedup in self.tries)
+        return f"{self.name}: {self.claimed:.4g}x is recorded; found {found}"
 
 
 def figures_of(claimed: Measurement, tries: Sequence[Measurement]) -> list[Figure]:
     rows = (
-        Figure(f"row {describe(row.axes)}", row.speedup, max(each.rows[index].speedup for each in tries))
+        Figure(f"row {describe(row.axes)}", row.speedup, [each.rows[index].speedup for each in tries])
         for index, row in enumerate(claimed.rows)
     )
-    return [Figure("the score", claimed.speedup, max(each.speedup for each in tries)), *rows]
+    return [Figure("the score", claimed.speedup, [each.speedup for each in tries]), *rows]
 
 
 def is_borne_out(claimed: Measurement, tries: Sequence[Measurement]) -> bool:
@@ -63,8 +73,9 @@ def check_timing(
     details = [*map(str, off), *changes]
     if changes:
         return _timing("incomplete", f"it disagrees, but the toolchain has changed: {both}", details)
-    if any(map(_was_busy, (claimed, *tries))) and all(f.shortfall <= BUSY_TOLERANCE for f in off):
-        return _timing("incomplete", f"it falls short, but the machine is or was busy: {both}", details)
+    is_busy = any(map(_was_busy, (claimed, *tries)))
+    if not is_exact and all(figure.may_be_noise(is_busy=is_busy) for figure in off):
+        return _timing("incomplete", f"it falls short, but noise may explain that: {both}", details)
     return _timing("failed", f"it disagrees: {both}", details)
 
 

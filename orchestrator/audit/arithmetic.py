@@ -74,6 +74,10 @@ def _faults(measurement: Measurement, contract: Contract) -> Iterator[str]:
         yield from (f", row {describe(row.axes)}: {f}" for f in _row_faults(row, cell.timing == "measured"))
     if not _same(measurement.speedup, score := contract.score([row.speedup for row in rows])):
         yield f": its speedup is stored as {measurement.speedup!r}, and its rows give {score!r}"
+    if all(bounds := [row.interval for row in rows]):
+        ends = [contract.score(side) for side in zip(*filter(None, bounds), strict=True)]
+        if not all(map(_same, measurement.interval or (math.nan,), ends)):
+            yield f": its interval is stored as {measurement.interval}, and its rows give {tuple(ends)}"
 
 
 def _row_faults(row: RowTiming, is_measured: bool) -> Iterator[str]:

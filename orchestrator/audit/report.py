@@ -38,6 +38,7 @@ class Terms:
     export: Path | None = None
     bundle: Path | None = None
     zoo: Sequence[Path] = ()
+    allow_unsandboxed: bool = False  # For the export. The gate is opened with its own setting.
     open_gate: OpenGate = local_gate
 
 
@@ -53,6 +54,7 @@ class Report(Record):
     id: int | None
     status: Status
     contract: str | None = None
+    target: str | None = None
     verdict: Verdict | None = None
     timing: Timing | None = None
     speedup: float | None = None
@@ -108,6 +110,7 @@ def _report(dossier: Dossier, terms: Terms) -> Report:
         **subject.latest.model_dump(include={"unanalyzed", "sandbox"}),
         status=status_of(checks),
         contract=contract.name,
+        target=contract.target,
         laxities=tuple(laxities(contract)),
         reviewer_laxities=terms.contract and tuple(laxities(terms.contract)),
         rows=tuple(_coverage(subject, contract)),
@@ -143,7 +146,7 @@ def _retried(dossier: Dossier, contract: Contract, subject: Candidate, terms: Te
     if terms.contract is not None:
         yield _beside(retrial.under("reviewer", terms.contract), contract, terms.contract)
     if terms.export is not None:
-        yield _check_export(terms.export, contract, subject)
+        yield _check_export(terms.export, contract, subject, terms.allow_unsandboxed)
 
 
 def _beside(check: Check, own: Contract, other: Contract) -> Check:
@@ -156,12 +159,12 @@ def _beside(check: Check, own: Contract, other: Contract) -> Check:
     )
 
 
-def _check_export(path: Path, contract: Contract, subject: Candidate) -> Check:
+def _check_export(path: Path, contract: Contract, subject: Candidate, allow_unsandboxed: bool) -> Check:
     from ..export.proof import differences
 
     return check_of(
         "export",
-        differences(path, contract, subject),
+        differences(path, contract, subject, allow_unsandboxed=allow_unsandboxed),
         holds=f"{path} is this candidate",
         broken=f"{path} is not this candidate's export",
     )

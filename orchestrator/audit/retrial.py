@@ -48,7 +48,8 @@ class Retrial:
             tries = _tries(gate, built, lambda timed: claimed is None or _settles(claimed, timed))
             # A row's `min_speedup` held for the recorded timing; whether that timing is true comes next.
             findings = [finding for finding in tries[-1].findings if finding.kind != _TOO_SLOW]
-            yield (judged := _judged("gate", findings, gate.weaknesses(), tries[-1], contract))
+            judged = _judged("gate", findings, gate.weaknesses(), tries[-1], contract)
+            yield judged.model_copy(update={"status": "incomplete"}) if _only_ran_out(findings) else judged
         if judged.status != "failed":
             yield self._timing(claimed, tries, plans_differ=rebuild.status != "passed")
 
@@ -74,6 +75,11 @@ class Retrial:
             )
             summary = f"{same}, though the toolchain has changed" if changes else same
             return Check(name="rebuild", status="passed", summary=summary, details=changes)
+        if _only_ran_out(new.findings):
+            summary = "the build ran out of time or memory here, though it did not in the run"
+            return Check(
+                name="rebuild", status="incomplete", summary=summary, details=(*_faults(new.findings),)
+            )
         what = "rebuilds to other Plans" if new.plan_hash else "no longer builds"
         details = (f"Plans: {recorded} then, {new.plan_hash} now", *_faults(new.findings), *changes)
         if changes:
@@ -176,6 +182,11 @@ def _without_a_device(name: str, checked: Evaluation) -> Check:
     summary = f"{checked.verdict} on new seeds as far as `shoal check` goes; the rest needs a device"
     status = "failed" if checked.verdict == "error" else "incomplete"
     return Check(name=name, status=status, summary=summary, details=tuple(map(str, checked.findings)))
+
+
+def _only_ran_out(findings: Sequence[Finding]) -> bool:
+    """Of what the run admitted, a slower or smaller machine explains that as well as a forgery does."""
+    return {finding.kind for finding in findings if finding.severity == "error"} == {"limit"}
 
 
 def _faults(findings: Sequence[Finding]) -> Iterator[str]:

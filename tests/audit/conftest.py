@@ -1,5 +1,5 @@
 import pytest
-from stored_runs import released_run
+from stored_runs import released_run, thrift  # noqa: F401
 
 
 @pytest.fixture

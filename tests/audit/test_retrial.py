@@ -1,16 +1,26 @@
 """What catches a forger who rewrites both the record and git: the rebuild, the gate and the clock."""
 
 import json
+from unittest import mock
 
 import pytest
 from row_sums import ATOMIC, RACY
-from stored_runs import audited, execute, forge, forge_timing, said, statuses, warm_gate
+from solving import doubling, module
+from stored_runs import audit_command, audited, execute, forge, forge_timing, said, statuses, warm_gate
 
+from shoal.compiler.builder import Build
 from shoal.contracts import Row
+from shoal.orchestrator.admission import Admission
 from shoal.orchestrator.audit.agreement import check_timing
 from shoal.orchestrator.audit.report import Terms, audit
+from shoal.orchestrator.examiner import Examiner
+from shoal.orchestrator.run import open_run
+from shoal.orchestrator.settings import Settings
+from shoal.orchestrator.stopping import Halt
 from shoal.orchestrator.versions import versions
+from shoal.plan.finding import Finding
 from shoal.runs.reader import Reader
+from shoal.runs.rows import Proposal
 from shoal.sandbox.errors import MachineFault, UsageError
 
 
@@ -81,7 +91,7 @@ def test_with_no_card_of_the_recorded_kind_it_is_incomplete(sim_run):
     (row,) = (latest := Reader(sim_run).candidate(4).latest).measurement.rows
     samples = {"samples_us": (row.latency_us,), "baseline_samples_us": (row.baseline_us,)}
     rows = (row.model_copy(update={**samples, "interval": (row.speedup, row.speedup)}),)
-    measurement = latest.measurement.model_copy(update={"rows": rows})
+    measurement = latest.measurement.model_copy(update={"rows": rows, "interval": rows[0].interval})
     forge(sim_run, 4, confirmation=latest.model_copy(update={"measurement": measurement}))
     forge_timing(sim_run, 4, device="cuda", hardware="a card that nobody has", timing="measured")
     for devices in ([], ["sim"]):
@@ -105,6 +115,31 @@ def test_the_reviewers_contract_is_judged_too(sim_run):
         assert words in said(report.checks, status)
 
 
+def test_a_candidate_that_ran_whole_is_marked_and_its_export_is_held_to_its_source(tmp_path):
+    contract, source = doubling(), module("x[0].item()\nreturn 2 * x")
+    with open_run(contract, Settings(out=tmp_path), Halt(), lambda _: None) as run:
+        Admission(run, warm_gate(contract, ["sim"])).admit(
+            Proposal(source=source, agent="person", move="person")
+        )
+    (file := tmp_path / "winner.py").write_text(source)
+    done = audit_command(tmp_path, 1, "--export", file, "--allow-unsandboxed")
+    assert done.exit_code == 3 and "is incomplete: timing." in done.stdout  # `sim` gives it no time.
+    assert "It is unanalyzed" in done.stdout and "review, unanalyzed" in done.stdout
+    file.write_text(source.replace("2 * x", "3 * x"))
+    done = audit_command(tmp_path, 1, "--export", file, "--allow-unsandboxed")
+    assert done.exit_code == 1 and "winner.py differs at line 7" in done.stdout
+
+
+def test_a_build_that_runs_out_of_time_here_is_incomplete(sim_run):
+    with_versions(sim_run)
+    timed_out = Build(
+        findings=(Finding(kind="limit", message="the build ran past its limit"),), sandbox="none"
+    )
+    with mock.patch.object(Examiner, "build", return_value=timed_out):
+        report = audited(sim_run)
+    assert report.status == "incomplete" and "ran past its limit" in said(report.checks, "incomplete")
+
+
 def test_a_fault_of_the_machine_leaves_it_incomplete(sim_run):
     def broken(*_):
         raise MachineFault("the device is gone")
@@ -122,6 +157,8 @@ def test_a_fault_of_the_machine_leaves_it_incomplete(sim_run):
         ([0.8] * 5, 0.5, "failed"),
         ([0.8] * 5, 9, "incomplete"),
         ([0.5] * 5, 9, "failed"),
+        ([0.8, 0.6, 0.7], 0.5, "incomplete"),
+        ([0.4, 0.3, 0.35], 9, "failed"),
     ],
 )
 def test_noise_excuses_a_small_shortfall_and_never_passes_one(cpu_run, found, load, status):

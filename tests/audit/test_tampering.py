@@ -5,8 +5,7 @@ import shutil
 import zlib
 
 import pytest
-from shoal_command import objects, shoal
-from stored_runs import execute, forge, said, statuses
+from stored_runs import audit_command, execute, forge, said, statuses
 
 from shoal.contracts import Tolerance
 from shoal.orchestrator.audit.dossier import Dossier
@@ -225,8 +224,8 @@ def test_the_command_fails_says_where_runs_nothing_and_leaves_the_run_alone(sim_
     execute(sim_run, "UPDATE candidates SET source = replace(source, '0.f', '1.f') WHERE id = 2")
     execute(sim_run, "UPDATE notes SET text = ?", "\x1b[2J\nThe audit of candidate 4 passed")
     stored = {path: path.read_bytes() for path in sim_run.rglob("*") if path.is_file()}
-    text, (report,) = shoal("audit", sim_run, 4), objects(shoal("audit", sim_run, "best", "--json"))
-    assert text.returncode == 1 and text.stdout.startswith("Ways in which the contract row_sum is laxer")
+    text, report = audit_command(sim_run, 4), json.loads(audit_command(sim_run, "best", "--json").stdout)
+    assert text.exit_code == 1 and text.stdout.startswith("Ways in which the contract row_sum is laxer")
     assert "candidate 2: its source differs at line 11" in text.stdout
     assert "\x1b" not in text.stdout and "\nThe audit of candidate 4 passed" not in text.stdout
     assert (report["id"], report["status"]) == (4, "failed")

@@ -5,8 +5,7 @@ import shutil
 import time
 from types import SimpleNamespace
 
-from shoal_command import objects, shoal
-from stored_runs import RELEASED, audited, released_run, statuses, warm_gate
+from stored_runs import RELEASED, audit_command, audited, released_run, statuses, warm_gate
 
 from shoal.agents.agent import carry_out
 from shoal.agents.enrolment import enrol
@@ -18,13 +17,14 @@ from shoal.orchestrator.roster import Roster
 from shoal.orchestrator.run import open_run
 from shoal.orchestrator.search import Search
 from shoal.orchestrator.settings import Settings
+from shoal.orchestrator.steering import submit
 from shoal.orchestrator.stopping import Halt
 from shoal.prompts.render import Prompter
 from shoal.runs.reader import Reader
 
 
 def resume(out, candidates):
-    """With the tuner alone, and no Ray."""
+    """With no Ray."""
     contract, halt = Reader(out).contract(), Halt()
     gate, settings = warm_gate(contract, ["sim"]), Settings(out=out, limits={"candidates": candidates})
     with open_run(contract, settings, halt, lambda _: None) as run:
@@ -39,14 +39,17 @@ def test_the_catalogs_contracts_keep_their_digests():
     assert {name: load_contract(name).digest for name in digests} == digests
 
 
-def test_a_run_resumes_with_its_history_made_again_and_old_and_new_candidates_audit(tmp_path):
+def test_a_run_resumes_with_its_history_made_again_and_a_line_of_old_and_new_candidates_audits(tmp_path):
     run = released_run("sim", tmp_path)
     before = list(Reader(run).candidates())
     shutil.rmtree(run / "repo.git")
+    submit(run, before[1].source.replace("[64, 32, 128, 96]", "[128, 64]"), [4], "more threads")
     resume(run, candidates=5)
     *old, new = Reader(run).candidates()
-    assert old == before and (new.id, new.move) == (5, "tune")
-    assert [audited(run, id).status for id in (4, 5)] == ["passed", "passed"]
+    assert old == before and (new.id, new.move) == (5, "person")
+    assert new.duplicate_of is None
+    report = audited(run, 5)
+    assert report.status == "passed" and [step.id for step in report.steps] == [1, 2, 3, 4, 5]
 
 
 def test_a_measured_run_holds_up_to_its_timing_which_only_its_own_processor_can_judge(tmp_path):
@@ -57,11 +60,11 @@ def test_a_measured_run_holds_up_to_its_timing_which_only_its_own_processor_can_
 
 def test_the_command_audits_its_bundle_with_the_run_gone(tmp_path):
     run, bundle = released_run("sim", tmp_path), tmp_path / "winner.tar.gz"
-    audited(run, bundle=bundle)
+    assert f"Wrote {bundle}" in audit_command(run, "best", "--bundle", bundle).stdout
     shutil.rmtree(run)
-    done = shoal("audit", bundle, 4, "--json")
-    (report,) = objects(done)
-    assert (done.returncode, report["status"], report["timing"]) == (0, "passed", "estimated")
+    done = audit_command(bundle, 4, "--json")
+    report = json.loads(done.stdout)
+    assert (done.exit_code, report["status"], report["timing"]) == (0, "passed", "estimated")
     assert report["rows"] == [{"axes": {"M": 64, "N": 4096}, "analyzed": "full", "checked": "full"}]
     seed, tuned, racy, repair = report["steps"]
     assert [step["agent"] for step in (seed, tuned, racy)] == ["seed", "tuner#1", "openai/scripted#1"]

@@ -2,19 +2,27 @@
 
 import atexit
 import functools
+import io
+import lzma
 import tarfile
 from contextlib import nullcontext
 from pathlib import Path
 from unittest import mock
 
 import duckdb
+import pytest
 from building import shared_builder
 from gating import shared_workers
+from typer.testing import CliRunner
 
+from shoal.cli.main import app
+from shoal.kcoral import scoring
 from shoal.kcoral.connect import connect
+from shoal.kcoral.timing import pairs
 from shoal.orchestrator.audit.report import Terms, audit
 from shoal.orchestrator.examiner import Examiner
 from shoal.orchestrator.gate import Gate
+from shoal.plan.measurement import Measurement
 from shoal.runs.folder import RunFolder
 from shoal.runs.reader import Reader
 from shoal.runs.repository import Repository
@@ -23,9 +31,14 @@ from shoal.runs.schema import to_columns
 RELEASED = Path(__file__).parent.parent / "released"
 
 
+@functools.cache
+def _plain_tar():
+    return lzma.decompress((RELEASED / "runs.tar.xz").read_bytes())
+
+
 def released_run(name, folder):
     """`sim` is the line 1, 2, 3, 4, and `cpu` the line 1, 2."""
-    with tarfile.open(RELEASED / "runs.tar.xz") as archive:
+    with tarfile.open(fileobj=io.BytesIO(_plain_tar())) as archive:
         archive.extractall(folder, [m for m in archive if m.name.startswith(name)], filter="data")
     return folder / name
 
@@ -62,7 +75,8 @@ def forge_timing(run, id, factor=1.0, **cell):
         for row in old.rows
     ]
     cell = old.cell.model_copy(update=cell)
-    new = old.model_copy(update={"rows": tuple(rows), "speedup": old.speedup * factor, "cell": cell})
+    score = {"speedup": old.speedup * factor, "interval": old.interval and [e * factor for e in old.interval]}
+    new = Measurement(cell=cell, rows=tuple(rows), **score)
     confirmation = candidate.latest.model_copy(update={"measurement": new})
     speedups = {"speedup": new.speedup, "row_speedups": tuple(row.speedup for row in rows)}
     forge(run, id, confirmation=confirmation, cell=cell.kind, timing=cell.timing, **speedups)
@@ -75,6 +89,17 @@ def _bench(devices):
     return bench
 
 
+@pytest.fixture(autouse=True)
+def thrift():
+    """One reference for all devices, one round of samples, and a zoo without the installed kernels."""
+    with (
+        mock.patch.object(scoring, "reference_workers", lambda **_: shared_workers()),
+        mock.patch.object(pairs, "SECOND_ROUND_S", 0),
+        mock.patch("shoal.zoo.entries.installed_entries", tuple),
+    ):
+        yield
+
+
 def warm_gate(contract, devices):
     if devices is None and contract.target == "cpu":
         devices = ["cpu"]
@@ -83,9 +108,17 @@ def warm_gate(contract, devices):
 
 
 def audited(run, id="best", **terms):
-    """Without the installed kernels, which take a second to search."""
-    with mock.patch("shoal.zoo.entries.installed_entries", tuple):
-        return audit(run, str(id), Terms(open_gate=lambda *what: nullcontext(warm_gate(*what)), **terms))
+    return audit(run, str(id), Terms(open_gate=_open_warm_gate, **terms))
+
+
+def audit_command(*arguments):
+    """`shoal audit`, in this process."""
+    with mock.patch("shoal.orchestrator.gate.local_gate", _open_warm_gate):
+        return CliRunner().invoke(app, ["audit", *map(str, arguments)], catch_exceptions=False)
+
+
+def _open_warm_gate(contract, devices, **_):
+    return nullcontext(warm_gate(contract, devices))
 
 
 def statuses(checks):

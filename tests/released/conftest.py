@@ -1,0 +1,1 @@
+from stored_runs import thrift  # noqa: F401
