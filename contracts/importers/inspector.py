@@ -20,7 +20,6 @@ MODULES = f"{__package__}.modules.worker"
 DEFINITIONS = "shoal.contracts.reference.definitions"
 
 _SCREENER = f"{__package__}.screener"
-_THOROUGH_SECONDS = 0.5  # A probe that costs more is reordered on one distribution, not on all.
 # Else each tensor is mapped afresh, and page faults take longer than the arithmetic.
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
 
@@ -56,8 +55,8 @@ class Inspector:
         contract = contract_of(draft)
         shapes = [*(row.axes for row in contract.rows), *contract.probes]
         scored = next(axes for axes in shapes if draft.screened.items() <= axes.items())
-        count = None if draft.probe_cost.screening_seconds <= _THOROUGH_SECONDS else 1
-        return self.ask(f"{_SCREENER}:serve", contract=contract.model_dump_json(), scored=scored, count=count)
+        terms = {"scored": scored, "probe_cost": draft.probe_cost.model_dump()}
+        return self.ask(f"{_SCREENER}:serve", contract=contract.model_dump_json(), **terms)
 
     def _started(self) -> Workers:
         """Not before it is needed: an import that has nothing left to do ends at once."""

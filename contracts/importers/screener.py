@@ -15,9 +15,10 @@ from ..reference.hosting import OnTheHost
 from ..reference.program import Program, load_reference
 from ..reference.worker import TASKS, explain
 from ..screening import screen_at
-from .draft import Unsupported
+from .draft import Cost, Unsupported
 
 _SEED = 0
+_THOROUGH_SECONDS = 0.1  # A probe that costs more is reordered on one distribution, not on all.
 
 
 class _InThisProcess(Oracle):
@@ -46,6 +47,15 @@ class _InThisProcess(Oracle):
         raise Unsupported(f"the reference fails at {describe(axes)}: {cause}")
 
 
+def _is_cheap(oracle: Oracle, foreseen: Cost) -> bool:
+    """The sizes of a definition's inputs do not show a loop over tokens and heads. One pass does."""
+    if foreseen.screening_seconds > _THOROUGH_SECONDS:
+        return False
+    work = oracle.ask("outline", oracle.contract.probes[0])[0]["work"]
+    counted = Cost(inputs=foreseen.inputs, moved=sum(call["bytes"] for call in work) // 4, calls=len(work))
+    return counted.screening_seconds <= _THOROUGH_SECONDS
+
+
 def serve(request: bytes) -> bytes:
     asked = json.loads(request)
     contract = Contract.model_validate_json(asked["contract"])
@@ -54,7 +64,8 @@ def serve(request: bytes) -> bytes:
     with tempfile.TemporaryDirectory() as folder, OnTheHost() if names_gpu else contextlib.nullcontext():
         try:
             oracle = _InThisProcess(contract, folder)
-            answer = {"answer": screen_at(oracle, contract.probes[0], asked["scored"], _SEED, asked["count"])}
+            count = None if _is_cheap(oracle, Cost(**asked["probe_cost"])) else 1
+            answer = {"answer": screen_at(oracle, contract.probes[0], asked["scored"], _SEED, count)}
         except Unsupported as error:
             answer = {"error": str(error)}
         except ModuleNotFoundError as error:

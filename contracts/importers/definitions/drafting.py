@@ -70,9 +70,11 @@ class Drafter:
         )
 
     def _screened(self) -> Shape:
-        """The largest row that is quick, or else the smallest."""
+        """The smallest row, unless an axis of 1 may make it trivial and another is nearly as quick."""
         rows = sorted(self._shapes[:-1], key=lambda row: self._geometry.elements(row.free))
-        return [rows[0], *(row for row in rows if self._geometry.elements(row.free) <= _QUICK_ELEMENTS)][-1]
+        most = self._geometry.elements(rows[0].free) + _QUICK_ELEMENTS
+        quick = (row for row in rows if self._geometry.elements(row.free) <= most)
+        return next((row for row in quick if 1 not in row.free.values()), rows[0])
 
     def _supplies(self, name: str) -> list[Supply | None]:
         return [shape.workload.inputs.get(name) if shape.workload else None for shape in self._shapes]

@@ -11,7 +11,7 @@ from .geometry import Geometry
 from .schema import Axis, Definition
 
 _BLOCK = 128  # Of block-scaled weights.
-_ELEMENTS = 1 << 21
+_ELEMENTS = 1 << 20
 _LEAST_EXPERTS = 16
 _KEPT = re.compile(r"block|top_?k|head_(dim|size)|page", re.IGNORECASE)
 

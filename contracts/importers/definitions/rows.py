@@ -9,7 +9,7 @@ from .geometry import Geometry
 from .schema import Workload
 
 # Tokens and sequences.
-_MADE_UP = ((32, 4), (1024, 64))
+_MADE_UP = ((8, 2), (1024, 64))
 _SHRUNK = ((1024, 64), (256, 16), (64, 8), (16, 4))
 _PROBES = ((7, 3), (16, 2), (128, 1))
 _STEPS = 4  # Where each sequence has all the tokens, a made-up row is one of speculative decoding.
