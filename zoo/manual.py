@@ -35,7 +35,24 @@ class Manual:
             0.4 if _OUTDATED.search(s.title) else 0.6 if has_manual and s.origin != _FETCHED else 1
             for s in sections
         ]
-        self._index = Index(_documents(sections), weights=(8, 3, 6, 1))
+        self._index = Index(_documents(sections), weights=(8, 3, 1))
+        # Our notes say in a few words what people call an instruction, which its own section may never say.
+        self._notes = Index(((note.title, note.text) for note in glossary()), weights=(4, 4))
+        self._noted = [self._positions_of(note) for note in glossary()]
+
+    def _positions_of(self, note: Section) -> list[int]:
+        named, pairs = set(note.names), enumerate(zip(self._sections, self._names, strict=True))
+        return [i for i, (section, names) in pairs if section.title == note.title or named & {*names}]
+
+    def _scores(self, asked: str) -> dict[int, float]:
+        through_notes: dict[int, float] = {}
+        for note, score in reversed(self._notes.scores(asked).items()):
+            through_notes |= dict.fromkeys(self._noted[note], score)
+        own = self._index.scores(asked)
+        return {
+            position: own.get(position, 0) + through_notes.get(position, 0)
+            for position in own | through_notes
+        }
 
     def search(self, words: str) -> list[Section]:
         """A line of PTX finds its instruction first. Among other words, its name counts double."""
@@ -44,7 +61,7 @@ class Manual:
         is_code = len(opcodes) == 1 or re.fullmatch(r"\S+\.\S+\s.*[,\[%{].*", asked, re.S)
         named = opcodes[:1] if is_code else [opcode for opcode in opcodes if "." in opcode][:4]
         lengths = [max((length_named(names, each) for each in named), default=0) for names in self._names]
-        scores, longest = self._index.scores(asked), max([1, *lengths])
+        scores, longest = self._scores(asked), max([1, *lengths])
 
         def rank(position: int) -> tuple[int, float]:
             subject = self._subjects[position]
@@ -73,17 +90,15 @@ class Manual:
         return own or "".join(rows for form, rows in simulated if any(length_named([form], n) for n in names))
 
 
-def _documents(sections: Sequence[Section]) -> Iterator[tuple[str, str, str, str]]:
-    """A section is also found by the headings above it, and by what people call its instruction."""
+def _documents(sections: Sequence[Section]) -> Iterator[tuple[str, str, str]]:
+    """A section is also found by the headings above it."""
     above = {section.number: section.subject for section in sections if section.number}
-    notes = {name: note.text for note in glossary() for name in note.names}
     for section in sections:
         number = section.number
         parents = " ".join(above.get(number[:depth], "") for depth in range(3, len(number)))
         family = re.search(r"\b(tcgen05|wgmma|mbarrier)\b", section.text) if number else None
         context = f"{section.origin} {section.title} {parents} {family[1] if family else ''}"
-        note = " ".join(dict.fromkeys(notes[name] for name in section.names if name in notes))
-        yield section.subject, context, note, section.text
+        yield section.subject, context, section.text
 
 
 def stored_manual() -> Path:

@@ -21,6 +21,7 @@ _TECHNIQUES = {
     "wgmma tensor cores sm_90": "wgmma",
     "mma tensor cores": "mma.sync|mma_sync|tl.dot",
     "tma tensor map bulk copy": "tensormap|tensor_map|bulk.tensor|tensordescriptor",
+    "tma store": "bulk_group",
     "cp.async asynchronous copy": "cp.async.c|cp_async",
     "cta_group::2 cta pair": "cta_group::2|cta_group__2|cta_group=2",
     "multicast": "multicast::",
@@ -78,12 +79,15 @@ class Zoo:
         return Index(documents, weights=(6, 4, 1.5, 2, 1))
 
     def search(self, words: str) -> list[Entry]:
-        scores, asked = self._index.scores(words), _MACHINES.intersection(with_meanings(words[:2000]))
+        scores, said = self._index.scores(words), set(with_meanings(words[:2000]))
 
         def rank(position: int) -> float:
-            fit = _fit(self._machines[position], asked)
+            entry, fit = self.entries[position], _fit(self._machines[position], _MACHINES & said)
+            # A folder is named for an operation, and that word says more than several about technique.
+            operation = set(words_of(entry.name.rpartition("/")[0].rpartition("/")[2]))
+            fit *= 1 + len(operation & said) / max(len(operation), 1)
             # A candidate is short, and shows the form that an agent must write in.
-            return scores[position] * fit * (1.2 if self.entries[position].is_candidate else 1)
+            return scores[position] * fit * (1.3 if entry.is_candidate else 1)
 
         return [self.entries[position] for position in sorted(scores, key=rank, reverse=True)]
 

@@ -38,6 +38,8 @@ _MEANINGS = {
     "topk": r"\bk (largest|biggest|smallest|best)|largest k\b|\brout(er|ing)\b",
     "cross entropy": r"log likelihood|\bnll\b|softmax loss",
     "swiglu activation": r"\b(silu|geglu|glu|gelu|act and mul)\b|gated (activation|linear unit)",
+    "flash attention": r"\b(fa[234]|flashattention\d?|flashattn|sdpa)\b",
+    "decode": r"(single|one|next) token",
     "kda": r"kimi delta",
     "gdn": r"gated delta",
     "delta rule linear attention": r"\b(kda|gdn|deltanet)\b",

@@ -1,0 +1,72 @@
+"""A tuner's search on `sim` for one contract of each family: `shoal run`, but in one process with no Ray.
+
+Exits 1 unless every candidate passes the gate.
+"""
+
+import argparse
+import sys
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+from types import SimpleNamespace
+
+from shoal.agents.agent import carry_out
+from shoal.agents.enrolment import enrol
+from shoal.compiler.builder import Builder
+from shoal.contracts import load_contract, reference_workers
+from shoal.kcoral.connect import connect
+from shoal.orchestrator.admission import Admission
+from shoal.orchestrator.desk import Office
+from shoal.orchestrator.examiner import Examiner
+from shoal.orchestrator.gate import Gate
+from shoal.orchestrator.library import Library
+from shoal.orchestrator.roster import Roster
+from shoal.orchestrator.run import open_run
+from shoal.orchestrator.search import Search
+from shoal.orchestrator.settings import Settings
+from shoal.orchestrator.stopping import Halt
+from shoal.plan.finding import passes
+from shoal.prompts.render import Prompter
+from shoal.runs.reader import Reader
+
+FAMILIES = ["kda_decode", "msa_decode", "vsa", "mla_sparse", "gdn_prefill"]
+
+
+def tune(gate: Gate, out: Path, candidates: int) -> None:
+    fields = {"out": out, "fleet": {"agents": 1, "tuner": True}, "limits": {"candidates": candidates}}
+    settings, halt = Settings.model_validate(fields | {"seed": 0}), Halt()
+    members = [enrol(member, {}) for member in settings.fleet.members]
+    with open_run(gate.contract, settings, halt, lambda _: None, []) as run:
+        roster = Roster(members, halt, run.journal.tell, time.monotonic)
+        office = Office(run, gate, Admission(run, gate), roster, Library(gate.contract))
+        Search(office, Prompter(gate.contract), [SimpleNamespace(shares_files=True, work=carry_out)]).run()
+
+
+def failures_in(out: Path) -> int:
+    rows = list(Reader(out).candidates())
+    for row in rows:
+        print(out.name, row.agent, row.verdict, f"{row.speedup or 0:.2f}x", row.knobs, sep="\t", flush=True)
+    return sum(not passes(row.verdict) for row in rows) + (len(rows) < 2)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=FAMILIES)
+    parser.add_argument("--candidates", type=int, default=2, help="for each contract, with its seed")
+    options, failures = parser.parse_args(), 0
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(Builder()) as builder,
+        closing(reference_workers()) as workers,
+        closing(connect(["sim"])) as sim,
+    ):
+        for contract in map(load_contract, options.names):
+            gate = Gate(contract, Examiner(contract, builder=builder, workers=workers), sim)
+            tune(gate, Path(folder, contract.name), options.candidates)
+            failures += failures_in(Path(folder, contract.name))
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
