@@ -19,6 +19,13 @@ from .tirx_cpu import CpuFunction, lower_for_cpu
 from .tirx_host import ENCODER, Host, encode
 from .tirx_lowering import lower_for_gpu, tvm, tvm_ffi
 
+_NO_FILES = (
+    "<string>",
+    "<frozen runpy>",
+    "<frozen importlib._bootstrap>",
+    "<frozen importlib._bootstrap_external>",
+)
+
 
 class TirxKernel:
     """Compiles at its first call."""
@@ -78,11 +85,18 @@ def tirx(function: Any) -> TirxKernel:
     return TirxKernel(function)
 
 
+def _index_frames() -> None:
+    """TVM's builder calls `inspect.stack()` for each buffer of a helper class. That walks every loaded module
+    at first, and again for each frame that has no file, unless it is told that those have no module."""
+    vars(inspect)["modulesbyfile"].update(dict.fromkeys(_NO_FILES, ""))
+    inspect.stack()
+
+
 def install() -> None:
     """Changes TVM for good: workers only."""
     import_module("tvm.script.tirx")
     import_module("tirx_kernels.tirx_lite.low_level_ir")
-    inspect.stack()  # TVM's builder asks for it, and the first call indexes every loaded module.
+    _index_frames()
     os.environ["TVM_COMPILE_FORCE_FALLBACK"] = "1"  # Stop at CUDA source, even on a host with a driver.
     tvm_ffi.register_global_func(ENCODER, encode, override=True)
     # So that launch code written for TVM itself, `kernel.compile()(x, out)`, is traced as it stands.
