@@ -20,12 +20,16 @@ _LOOKBACK = 100_000
 
 
 # What a suspect turns out to be.
-_ORDERED, _RACE, _SAME_VALUE, _NOT_ACQUIRED = range(4)
+_ORDERED, _RACE, _SAME_VALUE, _NOT_ACQUIRED, _OTHER_PROXY = range(5)
 _REASONS = {
     _SAME_VALUE: "Nothing orders them, but both write the same value.",
     _NOT_ACQUIRED: (
         "The first is released through a flag or counter, but the thread that reads that does not acquire it."
         "\nTry `__threadfence()` after the read of the flag or the atomic."
+    ),
+    _OTHER_PROXY: (
+        "The second goes through the asynchronous proxy, and the ISA orders the two only with a proxy fence."
+        "\nTry `fence.proxy.async` after the first, before the barrier."
     ),
 }
 _PAST_L1 = {"volatile", "cg", "cv", "relaxed"}
@@ -38,11 +42,11 @@ def judge(
     cases = _classify(wave, op, lanes, stamps, notes[suspects[:, 0]], fenced)
     rows = np.flatnonzero(cases)
     wave.launch.tally.lane_work += 40 * len(stamps)
-    for key, group in grouped((stamps[rows] & h.TIME_MASK) << 2 | cases[rows]):
-        earlier, case, pairs = wave.launch.history.op_at(key >> 2), key & 3, rows[group]
+    for key, group in grouped((stamps[rows] & h.TIME_MASK) << 3 | cases[rows]):
+        earlier, case, pairs = wave.launch.history.op_at(key >> 3), key & 7, rows[group]
         # With the writer's release done, only a stale line in the reader's L1 cache could go wrong.
         is_fresh = case == _NOT_ACQUIRED and op.stores is None and bool(_PAST_L1 & set(op.opcode.split(".")))
-        severity = "advisory" if case == _SAME_VALUE or is_fresh else "error"
+        severity = "advisory" if case in (_SAME_VALUE, _OTHER_PROXY) or is_fresh else "error"
         folded = ("race", severity, frozenset((op.place[1:], earlier.place[1:])), op.place.line or op.pc)
         if not findings.repeats(folded, len(pairs)):
             _, stamp, place = suspects[pairs[0]].tolist()
@@ -59,6 +63,8 @@ def _classify(
     # The same width, and both plain writes.
     alike = ((theirs ^ mine) & ~h.ASYNC_PROXY == 0) & (mine & (h.WRITE | h.SCOPE_MASK) == h.WRITE)
     cases = np.where(alike & (notes & CHANGED == 0), _SAME_VALUE, _RACE)
+    if mine & h.ASYNC_PROXY and mine & h.WRITE:
+        cases[_known_in_cluster(wave, lanes, stamps)] = _OTHER_PROXY
     if wave.clocks.has_remote and not mine & h.NONCOHERENT:
         via = fenced if mine & h.ASYNC_PROXY and not mine & h.WRITE else 0
         cases[_known_remotely(wave, lanes, stamps, via, relaxed=False)] = _ORDERED
@@ -67,6 +73,16 @@ def _classify(
     if op.addressed_by_data:
         cases[wave.guessing[lanes // wave.shape.cta_lanes]] = _ORDERED
     return cases
+
+
+def _known_in_cluster(wave: "Wave", lanes: np.ndarray, stamps: np.ndarray) -> np.ndarray:
+    """Which of these accesses are by threads, and would be ordered before a plain one of these lanes."""
+    clocks, columns = wave.clocks, stamps >> h.TIME_BITS & h.COLUMN_MASK
+    is_near = (stamps >> h.CLUSTER_SHIFT == wave.first_serial + lanes // clocks.span) & (
+        columns < clocks.span
+    )
+    is_seen = clocks.rows[clocks.view[lanes], columns * is_near] >= stamps & h.TIME_MASK
+    return is_near & (is_seen | (columns == lanes % clocks.span))
 
 
 def _known_remotely(
@@ -98,7 +114,7 @@ def _known_remotely(
 
 class _Race:
     def __init__(self, wave: "Wave", op: Op, lane: int, stamp: int) -> None:
-        self._wave, self._op, self._lane = wave, op, lane
+        self._wave, self._op, self._lane, self._stamp = wave, op, lane, stamp
         history, self._span = wave.launch.history, wave.clocks.span
         self._time, self._column = stamp & h.TIME_MASK, stamp >> h.TIME_BITS & h.COLUMN_MASK
         self._serial = stamp >> h.CLUSTER_SHIFT
@@ -158,11 +174,7 @@ class _Race:
         return f"Nothing orders them: {self._since()}.\nTry {self._remedy()}."
 
     def _is_ordered_but_for_the_proxy(self) -> bool:
-        clocks = self._wave.clocks
-        if not (self._is_thread and self._same_cluster):
-            return False
-        known = clocks.rows[clocks.view[self._lane], self._column] >= self._time
-        return bool(known) or self._column == self._lane % self._span
+        return bool(_known_in_cluster(self._wave, np.array([self._lane]), np.array([self._stamp]))[0])
 
     def _since(self) -> str:
         ops = self._wave.launch.history.ops

@@ -109,6 +109,7 @@ def _record(
     width, span, kind = how[WIDTH], how[SPAN], kinds[how[TIME]]
     scope, writes = kind & h.SCOPE_MASK, kind & h.WRITE != 0
     via = how[FENCED] if kind & h.ASYNC_PROXY and not writes else 0
+    overwrites_via = how[FENCED] if kind & h.ASYNC_PROXY and writes else 0
     finest = 4 if width >= 16 else 3 if width == 8 else width >> 1
     first = cluster = -span
     steps = 0
@@ -134,12 +135,15 @@ def _record(
                 old_heads = cells[cell, 1]
                 reads, peers, summary = old_heads & _LOW, old_heads >> 32, strong
                 place = places[i] + ((cell - base) << grain)
-                if old_write and old_write != mine:  # noqa: SIM102
+                if old_write and old_write != mine:
                     if kind & h.NONCOHERENT or not _known(old_write, me, lane, row, own, how, via):
                         same_width = kinds[old_write & h.TIME_MASK] >> h.WIDTH_SHIFT == width
                         if writes and not scope and same_width and not notes[i] & CHANGED:
                             summary = _SAME_VALUE
                         _suspect(suspects, used, i, old_write, place)
+                    elif overwrites_via and region == r.SHARED:  # noqa: SIM102
+                        if not _known(old_write, me, lane, row, own, how, overwrites_via):
+                            _suspect(suspects, used, i, old_write, place)
                 for which in range(2 if writes else 1):
                     node = reads if which else peers
                     while node and not _exempt(nodes[node, 1], summary):

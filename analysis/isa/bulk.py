@@ -92,6 +92,7 @@ class Delivery:
         )
         self._mask = None if mask is None else d.source(mask, "b16")
         self._pairs = d.modifiers.get("group") == "cta_group::2"
+        self._proxy = 0 if d.op.opcode.startswith(("st.", "red.")) else ASYNC_PROXY
         d.op.stores = "shared"
 
     def start(self, issue: Issue) -> int:
@@ -106,7 +107,7 @@ class Delivery:
         for rank, signalled in self._routes(issue, ranks):
             place = issue.locate(np.array([signalled]), r.SHARED_CLUSTER, 8).at.item()
             barrier = barriers.at(op, issue.lanes, place)
-            actor = Actor(ASYNC_PROXY, barriers.data_column(barrier))
+            actor = Actor(self._proxy, barriers.data_column(barrier))
             values = read(actor) if values is None else values
             places = issue.locate(offsets | rank << r.RANK_SHIFT, r.SHARED_CLUSTER, width)
             (write or wave.port.write)(op, places, values, actor)

@@ -39,7 +39,7 @@ READ_PEER = f"out[64 * blockIdx.x + t] = ({PEER.format('s')})[t];"
 ARRIVE_AT_PEER = f'PTX("mbarrier.arrive.release.cluster.b64 _, [%0];" ::"l"({PEER.format("bar")}));'
 MULTICAST = 'PTX("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], 256, [%2], 3;" ::"r"(at(s)), "l"(x), "r"(at(bar)));'
 CLUSTERS = {
-    "a multicast into a stage that the peer still reads": ("s[t] = 0;" + READY + MEET.format("") + "out[64 * blockIdx.x + t] = s[t]; $ if (t == 0) {" + EXPECT.format(256) + "if (blockIdx.x == 0)" + MULTICAST + "} wait(bar, 0);" + MEET.format(""), MEET.format(""), "__syncthreads();", "race"),
+    "a multicast into a stage that the peer still reads": ("s[t] = 0;" + FENCE + READY + MEET.format("") + "out[64 * blockIdx.x + t] = s[t]; $ if (t == 0) {" + EXPECT.format(256) + "if (blockIdx.x == 0)" + MULTICAST + "} wait(bar, 0);" + MEET.format(""), MEET.format(""), "__syncthreads();", "race"),
     "a peer's memory": ("s[t] = x[t];" + MEET.format("$") + READ_PEER + MEET.format(""), "", ".relaxed", "race"),
     "a peer that has exited": ("s[t] = x[t];" + MEET.format("") + READ_PEER + "$", MEET.format(".relaxed"), "", "race"),
     "a peer's barrier": ("if (t == 0) { init(bar, 64); $ }" + MEET.format(".relaxed") + ARRIVE_AT_PEER + "wait(bar, 0);", 'PTX("fence.mbarrier_init.release.cluster;" ::);', "", "barrier"),
@@ -134,6 +134,12 @@ def test_a_product_leaves_the_lanes_that_its_mask_disables():
 def test_an_exit_before_the_last_of_several_stores_is_an_advisory():
     report = statements(FILLED + "if (t == 0) {" + DRAIN.format(".read") + STORE + "}")
     assert [(finding.kind, finding.severity) for finding in report.findings] == [("race", "advisory")]
+
+
+@pytest.mark.parametrize(("between", "expected"), [(FENCE + "__syncthreads();", []), ("__syncthreads();", ["advisory"]), (FENCE, ["error"])])  # fmt: skip
+def test_a_load_over_plain_writes_needs_a_barrier_and_should_have_a_proxy_fence(between, expected):
+    report = statements(READY + "s[t] = 0;" + between + "if (t == 0) {" + EXPECT.format(256) + LOAD + "} wait(bar, 0);")  # fmt: skip
+    assert [finding.severity for finding in report.findings] == expected
 
 
 def test_a_discarded_line_is_undefined():
