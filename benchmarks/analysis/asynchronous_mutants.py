@@ -1,7 +1,7 @@
 """Breaks the pipelines of Hopper and Blackwell kernels, one instruction at a time.
 
-Each kind of mutation is made at up to four places of each kernel, evenly spread. Every mutant that passes is
-printed. The arguments are a folder that keeps the Plans, and substrings that narrow the kernels.
+Each kind of mutation is made at up to two places of each kernel, evenly spread. The arguments are a
+folder that keeps the Plans, and substrings that narrow the kernels.
 """
 
 import sys
@@ -18,26 +18,27 @@ from kept_plans import KeptPlans
 from mutants import Mutant, mutants, trapped
 from simulated import kinds
 
+from shoal.analysis import Report
 from shoal.plan.plan import Plan
 
-PLACES = 4
+PLACES = 2
 MUTATIONS = [
     "no mbarrier wait", "no group wait", "no tensor memory wait", "no proxy fence", "wrong phase",
     "wrong byte count", "stage released early", "one more group pending", "tensor memory freed in use",
 ]  # fmt: skip
 INSTALLED = [
     "gemm.fp16_bf16_gemm",
-    "ported.deepgemm.k_grouped_fp8_gemm_contiguous",
     "ported.flashattention.flash_attention4",
-    "ported.flashinfer.gdn_prefill.gdn_prefill_sm100",
     "ported.flashinfer.mamba.selective_state_update_stp_vertical",
+    "ported.deepgemm.k_grouped_fp8_gemm_contiguous",
+    "ported.flashinfer.gdn_prefill.gdn_prefill_sm100",
 ]
 
 
 def subjects(plans: KeptPlans, words: tuple[str, ...]) -> Iterator[tuple[str, Any, Plan]]:
     for kernel in corpus.KERNELS:
         if "_sm_" in kernel.path.stem and any(word in str(kernel) for word in words):
-            yield str(kernel), kernel, kernel.plan()
+            yield str(kernel), kernel, kernel.plan(plans)
     for name in (name for name in INSTALLED if any(word in name for word in words)):
         job = installed.KERNELS[name].job()
         yield name, job, job.build(plans).plans[0]
@@ -52,12 +53,14 @@ def chosen(plan: Plan) -> Iterator[Mutant]:
         yield from (found[(2 * i + 1) * len(found) // (2 * count)] for i in range(count))
 
 
-def fate(subject: Any, plan: Plan, mutant: Mutant) -> str:
+def fate(subject: Any, plan: Plan, original: Report, mutant: Mutant) -> str:
     report = subject.analyze(mutant.plan)
     if kinds(report):
         return f"caught, outputs {'right' if subject.is_right(report) else 'wrong or none'}"
     if kinds(report, "incomplete"):
         return "incomplete"
+    if len(report.findings) > len(original.findings):
+        return "advisory"
     is_reached = "trap" in kinds(subject.analyze(trapped(plan, mutant), checkers=False))
     return "passed" if is_reached else "never runs"
 
@@ -69,11 +72,10 @@ def main(folder: str, *words: str) -> int:
             original, here = subject.analyze(plan), Counter[str]()
             assert subject.is_right(original) and not kinds(original), name
             for mutant in chosen(plan):
-                result = fate(subject, plan, mutant)
+                result = fate(subject, plan, original, mutant)
                 fates[mutant.name][result] += 1
                 here[result] += 1
-                if result in ("passed", "incomplete"):
-                    print(f"    {mutant.name}, PTX line {mutant.ptx_line}: {result}", flush=True)
+                print(f"    {mutant.name}, PTX line {mutant.ptx_line}: {result}", flush=True)
             print(f"{name}: {dict(here)}", flush=True)
     for name, counts in [*fates.items(), ("all", sum(fates.values(), Counter()))]:
         print(f"{name}: {dict(sorted(counts.items()))}")

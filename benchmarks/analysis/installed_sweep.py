@@ -1,10 +1,11 @@
 """Analyzes the kernels of the installed tirx-kernels, and prints each one's verdict and CPU time as a table.
 
 A module that has a launch under tests/support/installed/ is run whole with all checkers on, and compared with
-its reference; its findings go to standard error. Any other is built at its first configuration and only
+its reference; its findings go to standard error. Any other is compiled at its first configuration and only
 decoded. The arguments are a folder that keeps the Plans, and substrings that narrow the modules.
 """
 
+import re
 import sys
 import time
 from collections import Counter
@@ -19,12 +20,15 @@ from installed_kernels import CANDIDATE, modules
 from kept_plans import KeptPlans
 
 from shoal.analysis import warm_up
-from shoal.analysis.kernels import forget_programs, program_of
-from shoal.compiler.builder import Build
+from shoal.analysis.isa import decode
+from shoal.analysis.kernels import forget_programs
+from shoal.analysis.machine.program import Program
+from shoal.analysis.ptx.parser import parse
 from shoal.plan.finding import passes, verdict_of
-from shoal.plan.plan import Plan
 from shoal.plan.signature import Signature
-from shoal.plan.steps import Launch
+from shoal.sandbox.errors import UsageError
+
+NO_INPUTS = Signature(target="sm_100a", axes={}, inputs=())
 
 
 class Row(NamedTuple):
@@ -34,26 +38,25 @@ class Row(NamedTuple):
     shape: str = ""
 
 
-def unknown_in(plan: Plan) -> set[str]:
-    launches = [step for step in plan.steps if isinstance(step, Launch)]
-    programs = [program_of(plan.modules[step.module].text, step.kernel) for step in launches]
+def unknown_in(ptx: str) -> set[str]:
+    units = map(parse, re.split(r"^(?=\.version )", ptx, flags=re.MULTILINE)[1:])
+    programs = [Program(unit, f, decode) for unit in units for f in unit.functions.values() if f.is_kernel]
+    assert programs
     return {f"`{op.opcode}`: {reason}" for program in programs for op, reason in program.unsupported}
 
 
-def not_built(built: Build) -> Row:
-    return Row("not built", " ".join(built.findings[0].message.split())[:200])
+def not_built(reason: object) -> Row:
+    return Row("not built", " ".join(str(reason).split())[:300])
 
 
 def decoded(name: str, plans: KeptPlans) -> Row:
-    source, shape = (
-        CANDIDATE.replace("MODULE", f"tirx_kernels.{name}"),
-        Signature(target="sm_100a", axes={}, inputs=()),
-    )
-    built = plans.build(source, [shape], languages=["tirx", "tirx-lite"], library_ops=[])
-    if not built.plans:
-        return not_built(built)
+    source = CANDIDATE.replace("MODULE", f"tirx_kernels.{name}")
+    try:
+        ptx = plans.ptx(source, NO_INPUTS, languages=["tirx", "tirx-lite"], library_ops=[])
+    except UsageError as refusal:
+        return not_built(refusal)
     started = time.process_time()
-    unknown = "; ".join(sorted(unknown_in(built.plans[0])))
+    unknown = "; ".join(sorted(unknown_in(ptx)))
     return Row("not decoded" if unknown else "decoded", unknown, f"{time.process_time() - started:.2f}")
 
 
@@ -61,7 +64,7 @@ def analyzed(name: str, plans: KeptPlans) -> Row:
     kernel = KERNELS[name]
     job = kernel.job()
     if not (built := job.build(plans)).plans:
-        return not_built(built)
+        return not_built(built.findings[0])
     started = time.process_time()
     report = job.analyze(built.plans[0])
     seconds, verdict = time.process_time() - started, verdict_of(report.findings)

@@ -50,8 +50,8 @@ class Kernel(NamedTuple):
         rng, shapes = np.random.default_rng(5), PROBLEMS[self.path.parent.name][0]
         return {name: random_like(spec, rng) for name, spec in shapes.items()}
 
-    def plan(self):
-        return _plan(self)
+    def plan(self, builder=None):
+        return _plan(self, builder)
 
     def analyze(self, plan=None, **options):
         return analyze(plan or self.plan(), self.inputs(), source=self.path.read_text(), **options)
@@ -70,15 +70,16 @@ def random_like(spec, rng):
     return values.astype(spec["dtype"])
 
 
-def build_plan(source, target, inputs):
-    built = shared_builder().build(source, [signature(target, **inputs)], languages=LANGUAGES, library_ops=())
+def build_plan(source, target, inputs, builder=None):
+    builder = builder or shared_builder()
+    built = builder.build(source, [signature(target, **inputs)], languages=LANGUAGES, library_ops=())
     assert built.plans, "\n".join(map(str, built.findings))
     return built.plans[0]
 
 
 @cache
-def _plan(kernel):
-    return build_plan(kernel.path.read_text(), kernel.target, PROBLEMS[kernel.path.parent.name][0])
+def _plan(kernel, builder):
+    return build_plan(kernel.path.read_text(), kernel.target, PROBLEMS[kernel.path.parent.name][0], builder)
 
 
 def _targets(path):

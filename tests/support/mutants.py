@@ -28,21 +28,16 @@ MUTATIONS = [
         r"{ .reg .b32 flipped; xor.b32 flipped, \2, 1; \1 flipped\3 }",
     ),
     ("wrong byte count", r"\b(mbarrier\S*\.expect_tx[^;]*\],\s*)[^;]*;", r"\g<1>48;"),
-    ("no tensor memory wait", rf"\btcgen05\.wait::{_REST}", ";"),
+    # Without `wait::ld`, the first use of a register waits instead.
+    ("no tensor memory wait", rf"\btcgen05\.wait::st{_REST}", ";"),
     # The thread arrives itself, where the tensor cores would have once they were done.
     (
         "stage released early",
         r"\btcgen05\.commit\.cta_group::1\S*?(\.shared::cluster)?\.b64\s+(\[[^\]]*\])\s*;",
         r"mbarrier.arrive\1.b64 _, \2;",
     ),
-    # Drops the last synchronization before the memory is freed.
-    (
-        "tensor memory freed in use",
-        r"\b(?:bar(?:rier)?\.sync|barrier\.cluster\.wait)[^;]*;"
-        r"(?=(?:(?!bar(?:rier)?\.sync|barrier\.cluster)[\s\S]){0,3000}tcgen05\.dealloc)",
-        ";",
-    ),
 ]
+_FREE = re.compile(rf"(@!?[%\w]+[ \t]+)?tcgen05\.dealloc{_REST}")
 _GUARD = re.compile(r"@!?[%\w]+\s+$")
 
 
@@ -63,6 +58,26 @@ def mutants(plan):
                 before = before[:-40] + _GUARD.sub("", before[-40:])
             text = before + match.expand(replacement) + module.text[match.end() :]
             yield Mutant(name, line, with_ptx(plan, text))
+    yield from _freed_in_use(plan)
+
+
+def _freed_in_use(plan):
+    """A warp frees the tensor memory once its own last load is done, whatever the others are doing."""
+    text = plan.modules[0].text
+    allocation = re.search(r"tcgen05\.alloc\.(cta_group::\d)[^;]*,\s*([%\w]+)\s*;", text)
+    if allocation and (loads := list(re.finditer(rf"\btcgen05\.ld\.{_REST}", text))):
+        end, (group, columns) = loads[-1].end(), allocation.groups()
+        if constant := re.search(rf"mov\.\w+\s+{columns},\s*(\d+);", text):
+            columns = constant[1]
+        free = (
+            " { .reg .b32 t; .reg .pred first; tcgen05.wait::ld.sync.aligned; mov.u32 t, %tid.x;"
+            " and.b32 t, t, 96; setp.eq.u32 first, t, 0;"
+            f" @first tcgen05.dealloc.{group}.sync.aligned.b32 0, {columns}; }}"
+        )
+        before, after = (re.sub(_FREE, ";", part) for part in (text[:end], text[end:]))
+        yield Mutant(
+            "tensor memory freed in use", text.count("\n", 0, end) + 1, with_ptx(plan, before + free + after)
+        )
 
 
 def with_ptx(plan, text):
