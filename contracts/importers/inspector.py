@@ -21,13 +21,17 @@ DEFINITIONS = "shoal.contracts.reference.definitions"
 
 _SCREENER = f"{__package__}.screener"
 # Else each tensor is mapped afresh, and page faults take longer than the arithmetic.
-_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
+_FEW_PAGE_FAULTS = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+    "THP_MEM_ALLOC_ENABLE": "1",
+}
 
 
 def import_workers(*, has_modules: bool = True, allow_unsandboxed: bool = False) -> Workers:
     """A warm parent that imports, and oracles, can share."""
     preload = [WORKER, _SCREENER, DEFINITIONS, *[MODULES] * has_modules]
-    return Workers(preload, allow_unsandboxed=allow_unsandboxed, env=_KEEP_FREED_MEMORY)
+    return Workers(preload, allow_unsandboxed=allow_unsandboxed, env=_FEW_PAGE_FAULTS)
 
 
 class Inspector:
