@@ -1,13 +1,15 @@
 """Gives the gate each `ok` problem's own text as a `ModelNew`, which must pass.
 
-    python benchmarks/suites/restating.py IMPORTED RESULTS.jsonl [--bench] [--only PATTERN] [--again]
+    python benchmarks/suites/restating.py IMPORTED RESULTS [--bench] [--trials N] [--only REGEX] [--again]
 
 IMPORTED is what `shoal import` wrote. It resumes, and takes the problems in an order that spreads over the
-levels. `--bench` adds the scored rows, on `sim`. `--again` repeats those that did not pass.
+levels. `--bench` adds the scored rows, on `sim`. `--trials` limits the input sets of a probe, which
+are slow for whole networks. `--again` repeats those that did not pass.
 """
 
 import argparse
 import collections
+import functools
 import json
 import re
 from collections.abc import Iterator
@@ -79,16 +81,20 @@ def main() -> None:
     parser.add_argument("imported", type=Path)
     parser.add_argument("results", type=Path)
     parser.add_argument("--bench", action="store_true")
+    parser.add_argument("--trials", type=int)
     parser.add_argument("--again", action="store_true")
     parser.add_argument("--only", default="")
     given = parser.parse_args()
     with Builder() as builder, reference_workers() as workers, closing(connect(["sim"])) as sim:
         for name, contract in waiting(given):
             before = cpu_seconds()
-            gate = Gate(
-                contract, Examiner(contract, builder=builder, workers=workers), sim if given.bench else None
-            )
-            result = {"name": name, **outcome(gate, given.bench), "cpu_s": round(cpu_seconds() - before, 1)}
+            examiner = Examiner(contract, builder=builder, workers=workers)
+            examiner.probe = functools.partial(examiner.probe, trials=given.trials)
+            result = {
+                "name": name,
+                **outcome(Gate(contract, examiner, sim if given.bench else None), given.bench),
+            }
+            result |= {"trials": given.trials, "cpu_s": round(cpu_seconds() - before, 1)}
             with given.results.open("a") as file:
                 print(json.dumps(result), file=file)
             print(f"{result['cpu_s']:5.1f} s {result['verdict']} {name}", flush=True)

@@ -59,12 +59,16 @@ class Model:
         self._source, self._folder = solution.listing, folder
         self._assemblies: dict[str, Assembly] = {}  # By the problem's text, which holds a shape's sizes.
 
-    def prepare(self, signature: Signature, values: Values, place: Place) -> None:
-        """Constructs it. Only weights are read, so this is not timed."""
-        call = signature.module or ModuleCall(problem="", arguments=tuple(values))
+    def load(self, signature: Signature) -> Assembly:
+        """Runs the file, which is where it usually compiles its extensions."""
+        call = _call_in(signature)
         if call.problem not in self._assemblies:
             self._assemblies[call.problem] = self._assembly(call, signature.axes)
-        assembly = self._assemblies[call.problem]
+        return self._assemblies[call.problem]
+
+    def prepare(self, signature: Signature, values: Values, place: Place) -> None:
+        """Constructs it. Only weights are read, so this is not timed."""
+        call, assembly = _call_in(signature), self.load(signature)
         weights = {key: values[name] for name, key in call.weights.items()}
         self._model, self.state = assembly.assemble(weights, place, getattr(torch, call.dtype))
         self._model.train(call.training)
@@ -97,6 +101,10 @@ class Model:
 
 def loaded(solution: Solution, folder: Path) -> Function | Model:
     return Model(solution, folder) if solution.form == "module" else Function(solution, folder)
+
+
+def _call_in(signature: Signature) -> ModuleCall:
+    return signature.module or ModuleCall(problem="", arguments=tuple(spec.name for spec in signature.inputs))
 
 
 def _arguments(signature: Signature, values: Values, names: Sequence[str]) -> list[Any]:

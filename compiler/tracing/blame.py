@@ -11,6 +11,7 @@ from ..refusal import Refusal, shortened
 from .trace import is_candidate
 
 _PATH = re.compile(rf"(?:/[^\s/\"':]+)+/{re.escape(CANDIDATE_FILE)}")
+_COMMAND = re.compile(r" -o \S+\s*$|^FAILED: |^ninja: build stopped")  # What ninja echoes.
 _PLACE = re.compile(rf"{re.escape(CANDIDATE_FILE)}:(\d+)")
 
 
@@ -43,7 +44,8 @@ def _message(error: BaseException, traced: bool) -> str:
         if traced:
             return "a C++ extension cannot be traced; launch its device code through shoal.compiler.cuda"
         complaints = re.findall(r"[^/\n]+[:(]\d+[^/\n]*\berror\b.*", str(error))
-        return "\n".join(["the extension does not build:", *(complaints[:5] or [str(error)])])
+        said = [line for line in str(error).splitlines() if not _COMMAND.search(line)]
+        return "\n".join(["the extension does not build:", *(complaints[:5] or said[-10:] or [str(error)])])
     match error:
         case SystemExit():
             goal = "its Plan is complete" if traced else "it returns"

@@ -44,14 +44,14 @@ class CudaDevice(MeasuringDevice):
         self.card = card_at(index)
         self._monitor = CardMonitor(self.card)
         self.visible_as = self._monitor.visible_as
-        # For a solution that compiles itself. /usr/local/cuda is found without it.
-        toolkit = {name: os.environ[name] for name in ["CUDA_HOME"] if os.environ.get(name)}
+        toolkit = os.environ.get("CUDA_HOME") or "/usr/local/cuda"  # For a solution that compiles itself.
+        found = {"CUDA_HOME": toolkit} if os.path.isdir(toolkit) else {}
         workers = Workers(
             [f"{__package__}.worker", *preload],
             allow_unsandboxed=allow_unsandboxed,
             gpu=True,
-            env={"CUDA_VISIBLE_DEVICES": self.visible_as, **WORKER_ENVIRONMENT, **toolkit},
-            readable=[f"{home}/{part}" for home in toolkit.values() for part in TOOLKIT_FOLDERS],
+            env={"CUDA_VISIBLE_DEVICES": self.visible_as, **WORKER_ENVIRONMENT, **found},
+            readable=[f"{toolkit}/{part}" for part in TOOLKIT_FOLDERS],
             import_path=import_path,
         )
         super().__init__(f"cuda:{index}", self.card.name, workers, allow_unsandboxed)

@@ -40,6 +40,8 @@ class Guest:
             _without_a_card(TARGETS[self._whole.signatures[0].target])
         with self._hosting(), reporting():
             self._callee = loaded(self._whole.solution, Path.cwd())
+            if isinstance(self._callee, Model):
+                self._callee.load(self._whole.signatures[0])
 
     def bind(
         self, index: int, plan: Plan, tensor_of: Callable[[View], torch.Tensor], new_weights: bool
