@@ -1,5 +1,6 @@
 """Whether new timings bear out a recorded one. docs/audit.md gives the rule, and its figures the noise."""
 
+import heapq
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,10 +9,11 @@ from ...plan.measurement import Measurement
 from ...plan.signature import describe
 from .check import Check, Status
 
-NOISY_TRIES = 5
+NOISY_TRIES = 7
+WITNESSES = 2  # Tries that must bear a claim out. One alone may be as lucky as the claim was.
 EXACT = 1 + 1e-6  # One Plan has one estimate.
 TOLERANCE = 1.1  # Two processes differ by more than any interval within one can see.
-BUSY_TOLERANCE = 1.5  # A shortfall below this proves nothing on a machine that others are using.
+BUSY_TOLERANCE = 2.0  # On a machine that others were using, honest timings have differed by 1.8 times.
 _BUSY_LOAD = 1.0  # The timing itself keeps one process running.
 
 _CELL_TERMS = ("device", "hardware", "target", "method", "baseline", "precision")
@@ -24,7 +26,8 @@ class Figure(NamedTuple):
 
     @property
     def found(self) -> float:
-        return max(self.tries)
+        """What enough of the tries reached."""
+        return min(heapq.nlargest(WITNESSES, self.tries))
 
     @property
     def shortfall(self) -> float:
@@ -32,8 +35,8 @@ class Figure(NamedTuple):
 
     def may_be_noise(self, *, is_busy: bool) -> bool:
         """The recorded timing may lie as far above the best try as that lies above the worst."""
-        spread = self.found / min(self.tries)
-        return self.shortfall <= max(TOLERANCE * spread, BUSY_TOLERANCE if is_busy else 0)
+        best, worst = max(self.tries), min(self.tries)
+        return self.claimed / best <= max(TOLERANCE * best / worst, BUSY_TOLERANCE if is_busy else 0)
 
     def __str__(self) -> str:
         found = ", ".join(f"{speedup:.4g}x" for speedup in self.tries)
@@ -45,11 +48,12 @@ def figures_of(claimed: Measurement, tries: Sequence[Measurement]) -> list[Figur
         Figure(f"row {describe(row.axes)}", row.speedup, [each.rows[index].speedup for each in tries])
         for index, row in enumerate(claimed.rows)
     )
-    return [Figure("the score", claimed.speedup, [each.speedup for each in tries]), *rows]
+    score = Figure("the score", claimed.speedup, [each.speedup for each in tries])
+    return [score, *rows] if len(claimed.rows) > 1 else list(rows)
 
 
 def is_borne_out(claimed: Measurement, tries: Sequence[Measurement]) -> bool:
-    return all(figure.shortfall <= TOLERANCE for figure in figures_of(claimed, tries))
+    return len(tries) >= WITNESSES and all(f.shortfall <= TOLERANCE for f in figures_of(claimed, tries))
 
 
 def check_timing(
@@ -57,8 +61,8 @@ def check_timing(
 ) -> Check:
     """`is_exact`: nothing but the Plan decides the timing. `changes` of the toolchain may explain a gap."""
     cell, figures = claimed.cell, figures_of(claimed, tries)
-    count = f" at best in {len(tries)} tries" if len(tries) > 1 else ""
-    both = f"{claimed.speedup:.3f}x recorded, {figures[0].found:.3f}x now{count} ({cell.timing})"
+    count = f" in {WITNESSES} of {len(tries)} tries" if len(tries) > 1 else ""
+    both = f"{claimed.speedup:.3f}x recorded, {figures[0].found:.3f}x reached now{count} ({cell.timing})"
     if unlike := _unlike(claimed, tries[0]):
         return _timing(
             "incomplete", f"no device of the recorded kind was used, so these do not compare: {both}", unlike

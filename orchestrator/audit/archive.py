@@ -22,7 +22,7 @@ _Member = tuple[str, int, Callable[[], IO[bytes] | None]]
 _DAMAGE = (
     tarfile.TarError,
     zipfile.BadZipFile,
-    gzip.BadGzipFile,
+    OSError,  # A bad gzip stream, or a zip whose offsets lead outside it.
     zlib.error,
     EOFError,
     ValueError,

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 
 from ...contracts import Contract
 from ...kcoral.connect import default_device
@@ -15,7 +16,7 @@ from ...plan.target import target_named
 from ...runs.rows import Candidate
 from ..gate import Built, Gate
 from ..versions import SIMULATOR, versions
-from .agreement import NOISY_TRIES, check_timing, is_borne_out
+from .agreement import NOISY_TRIES, WITNESSES, check_timing, is_borne_out
 from .check import Check, Status
 
 # As `local_gate`. Each gate must be new, or its builder's memory would answer for the rebuild.
@@ -62,7 +63,9 @@ class Retrial:
             built = gate.build(self.candidate.source)
             if devices is None:
                 return _without_a_device(name, gate.check(built))
-            last = _tries(gate, built, lambda timed: not contract.shortfalls(_speedups(timed[-1])))[-1]
+            tries = _tries(gate, built, partial(_is_fast_enough, contract))
+            is_settled = _is_fast_enough(contract, _timed(tries))
+            last = tries[-1] if is_settled else max(reversed(tries), key=lambda each: each.verdict == "error")
             return _judged(name, last.findings, gate.weaknesses(), last, contract)
 
     def _rebuild(self, new: Evaluation) -> Check:
@@ -89,7 +92,7 @@ class Retrial:
         return Check(name="rebuild", status="failed", summary=summary, details=details)
 
     def _timing(self, claimed: Measurement | None, tries: list[Evaluation], *, plans_differ: bool) -> Check:
-        timed = [each.measurement for each in tries if each.measurement]
+        timed = _timed(tries)
         if claimed is None or not timed:
             summary = "the record holds no timing of it" if claimed is None else "it could not be timed here"
             return Check(name="timing", status="incomplete", summary=summary)
@@ -142,7 +145,7 @@ def _tries(gate: Gate, built: Built, is_enough: Callable[[list[Measurement]], bo
     tries = [gate.bench(built)]
     while len(tries) < NOISY_TRIES and tries[-1].measurement and _is_noisy(tries[-1]):
         is_wrong = any(f.severity == "error" and f.kind != _TOO_SLOW for f in tries[-1].findings)
-        if is_wrong or is_enough([each.measurement for each in tries if each.measurement]):
+        if is_wrong or is_enough(_timed(tries)):
             break
         tries.append(gate.confirm(built, tries[0]))
     return tries
@@ -157,8 +160,14 @@ def _is_noisy(evaluation: Evaluation) -> bool:
     return is_measured or any(finding.kind == "data_dependent" for finding in evaluation.findings)
 
 
-def _speedups(measurement: Measurement) -> list[float]:
-    return [row.speedup for row in measurement.rows]
+def _timed(tries: Sequence[Evaluation]) -> list[Measurement]:
+    return [each.measurement for each in tries if each.measurement]
+
+
+def _is_fast_enough(contract: Contract, timed: list[Measurement]) -> bool:
+    """For each row's `min_speedup`. Once a try has missed it, one that meets it is not enough."""
+    met = sum(not contract.shortfalls([row.speedup for row in each.rows]) for each in timed)
+    return met >= min(WITNESSES, len(timed))
 
 
 def _judged(

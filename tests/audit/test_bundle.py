@@ -4,6 +4,7 @@ import json
 import random
 import shutil
 import tarfile
+from contextlib import suppress
 
 import pytest
 from stored_runs import execute, said
@@ -95,6 +96,17 @@ def test_what_is_no_bundle_is_refused_by_name(bundle):
         write_archive(bundle, files | changed)
         with pytest.raises(UsageError, match=words):
             read_bundle(bundle, "best")
+
+
+@pytest.mark.parametrize("name", ["a.tgz", "a.zip"])
+def test_an_archive_with_a_flipped_bit_is_refused_or_unharmed(tmp_path, name):
+    chance, files = random.Random(0), {"a": b"text " * 20, "b/c": bytes(range(40))}
+    write_archive(path := tmp_path / name, files)
+    whole = path.read_bytes()
+    for at in range(len(whole)):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 1 << chance.randrange(8)]) + whole[at + 1 :])
+        with suppress(UsageError):
+            assert read_archive(path).items() <= files.items()
 
 
 def test_any_value_in_any_column_gives_a_report_and_a_sealed_one_fails_it(bundle):

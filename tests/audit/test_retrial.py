@@ -78,13 +78,14 @@ def test_an_estimate_must_come_out_the_same(sim_run):
 
 def test_a_measured_speedup_is_borne_out_and_a_false_one_is_not(cpu_run):
     judged_again(cpu_run, 2, device="cpu")
-    forge_timing(cpu_run, 2, 0.25)  # Far from the claim on both sides, so that no load can decide this test.
+    forge_timing(cpu_run, 2, 0.1)  # Far from the claim on both sides, so that no load can decide this test.
     assert audited(cpu_run).status == "passed"
     assert statuses(audited(cpu_run, devices=["sim"]).checks)["timing"] == "incomplete"
-    forge_timing(cpu_run, 2, 40)
-    report = audited(cpu_run)
+    forge_timing(cpu_run, 2, 400)
+    with mock.patch("shoal.orchestrator.audit.retrial.NOISY_TRIES", 2):
+        report = audited(cpu_run)
     assert statuses(report.checks)["gate"] == "passed"
-    assert "in 5 tries" in said(report.checks) and "row N=65536" in said(report.checks)
+    assert "of 2 tries" in said(report.checks) and "row N=65536" in said(report.checks)
 
 
 def test_with_no_card_of_the_recorded_kind_it_is_incomplete(sim_run):
@@ -151,12 +152,13 @@ def test_a_fault_of_the_machine_leaves_it_incomplete(sim_run):
 @pytest.mark.parametrize(
     ("found", "load", "status"),
     [
-        ([0.95], 0.5, "passed"),
-        ([0.5, 0.6, 0.93], 9, "passed"),
-        ([2.0], 0.5, "passed"),
+        ([0.95, 0.97], 0.5, "passed"),
+        ([0.5, 1.0, 0.6, 0.93], 9, "passed"),
+        ([0.5, 1.0, 0.6, 0.5], 9, "incomplete"),
+        ([2.0, 2.0], 0.5, "passed"),
         ([0.8] * 5, 0.5, "failed"),
         ([0.8] * 5, 9, "incomplete"),
-        ([0.5] * 5, 9, "failed"),
+        ([0.45] * 5, 9, "failed"),
         ([0.8, 0.6, 0.7], 0.5, "incomplete"),
         ([0.4, 0.3, 0.35], 9, "failed"),
     ],
