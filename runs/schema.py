@@ -80,6 +80,8 @@ def from_columns(kind: type[R], columns: dict[str, Any]) -> R:
 
 def connect(path: Path, *, read_only: bool, small: bool = False) -> duckdb.DuckDBPyConnection:
     """A connection that loads no extension and reaches no other file."""
+    if not read_only and "?" in str(path.absolute()):  # DuckDB takes it for a URL's, and misplaces the log.
+        raise UsageError(f"a record cannot be written under {path.absolute().parent}: the path holds a `?`")
     connection = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,

@@ -9,6 +9,7 @@ import { site, source } from "./source.js";
 import { timingsOf } from "./timing.js";
 import { transcriptOf } from "./transcript.js";
 
+const FACTS_IN_VIEW = 3;
 const STATES = {
   closed: ["closed", "good"],
   open: ["open", "warn"],
@@ -18,13 +19,15 @@ const STATES = {
 
 function record({ title, state, summary, caveats, facts }, index, all) {
   const gap = all.find((each) => each.state !== "closed");
+  const known = Object.entries(facts);
   return h(
     `.card.record.${state}`,
     h(".title", h("h3", `${index + 1}. ${title}`), badge(...STATES[state])),
     state === "void" && h("p", `${gap.title} is not closed, and nothing here makes up for that.`),
     h("p", summary),
     caveats.map((caveat) => h("p.caveat", caveat)),
-    pairs(Object.entries(facts)),
+    pairs(known.slice(0, FACTS_IN_VIEW)),
+    known.length > FACTS_IN_VIEW && fold("More conditions", pairs(known.slice(FACTS_IN_VIEW))),
   );
 }
 

@@ -22,8 +22,7 @@ const TOKEN = new RegExp(
   "g",
 );
 
-function coloured(line) {
-  const text = line.replace(/\r$/, "");
+function coloured(text) {
   if (text.length > MAX_COLOURED_CHARACTERS) return text;
   const pieces = [];
   let done = 0;
@@ -36,7 +35,8 @@ function coloured(line) {
 }
 
 // Numbers are drawn by the style sheet, so that copying gives the code alone.
-function line(style, numbers, text, isProse = false) {
+function line(style, numbers, content, isProse = false) {
+  const text = content.replace(/\r$/, "");
   const margin = numbers.map((number) => h("span.at", { "data-at": number ?? "" }));
   return h(`.line.${style}`, margin, isProse ? h("code.comment", text) : h("code", coloured(text)));
 }

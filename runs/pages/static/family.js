@@ -11,12 +11,14 @@ const LINE_ROWS = { first: 12, most: 500 };
 const BOX_WIDTH = { least: 94, most: 290, withRemark: 170 };
 const EDGE_WIDTH = 58;
 const PAGE_WIDTH = 1150;
+const PAGE_MARGINS = 80;
+const CANVAS_HEIGHT = { least: 300, most: 720 };
 const REMARK_CHARACTER_WIDTH = 6.4;
 const LEGEND = { winning: "The winner's line", passed: "Passed", incomplete: "Incomplete", error: "Rejected", unanalyzed: "Unanalyzed" };
 
 // A shallow family has room for wide boxes, which also say what changed.
 function gridFor({ columns }) {
-  const fitting = Math.floor((PAGE_WIDTH + EDGE_WIDTH) / columns) - EDGE_WIDTH;
+  const fitting = Math.floor((Math.min(innerWidth - PAGE_MARGINS, PAGE_WIDTH) + EDGE_WIDTH) / columns) - EDGE_WIDTH;
   const width = fitting < BOX_WIDTH.withRemark ? BOX_WIDTH.least : Math.min(fitting, BOX_WIDTH.most);
   return { width, left: (column) => column * (width + EDGE_WIDTH) };
 }
@@ -101,6 +103,15 @@ function drawing(run, focus, layout, filter) {
   return element;
 }
 
+// A long family is deep in places. What has scrolled out of view should leave no blank behind.
+function fitHeight(canvas) {
+  const view = canvas.getBoundingClientRect();
+  const marks = [...canvas.querySelectorAll("a, .more")].map((mark) => mark.getBoundingClientRect());
+  const bottoms = marks.filter(({ left, right }) => right > view.left && left < view.right).map(({ bottom }) => bottom);
+  const needed = Math.max(...bottoms) - view.top + canvas.scrollTop + BOX.height;
+  canvas.style.maxHeight = `${Math.min(Math.max(needed, CANVAS_HEIGHT.least), CANVAS_HEIGHT.most)}px`;
+}
+
 // It is drawn round `centre`, or else the best. `filter` lists the candidates that it has no room for.
 export function familyGraph(run, filter, centre = null) {
   const [canvas, controls] = [h(".canvas"), h(".controls")];
@@ -111,6 +122,7 @@ export function familyGraph(run, filter, centre = null) {
     const focus = canvas.querySelector(".focus")?.getBoundingClientRect();
     const beyond = focus ? focus.right + EDGE_WIDTH + BOX_WIDTH.least - canvas.getBoundingClientRect().right : 0;
     canvas.scrollLeft = scrolled ?? canvas.scrollLeft + beyond;
+    fitHeight(canvas);
   }
 
   function moveTo(candidate) {

@@ -6,6 +6,7 @@ import { badge, card, empty, table } from "./parts.js";
 
 const MAX_ROW_COLUMNS = 4;
 const MAX_REASONS = 5;
+const NOT_CONFIRMED = "A higher figure than the best's is a lead that a second timing did not confirm.";
 
 function reasons(place) {
   const more = place.reasons.length - MAX_REASONS;
@@ -18,7 +19,7 @@ function byApproach(run, places) {
   const onRow = (name, row) => [
     name,
     (place) => h(place.best_on_rows.includes(row) ? "b.up" : "span", times(place.row_speedups[row])),
-    "number",
+    "number.roomy",
   ];
   const columns = [
     ["Candidate", (place) => link(run, place.id)],
@@ -27,7 +28,8 @@ function byApproach(run, places) {
     ...(names.length > 1 && names.length <= MAX_ROW_COLUMNS ? names.map(onRow) : []),
     ["Why it stays", reasons, "prose"],
   ];
-  return card("By approach", table(columns, places));
+  const isOvertaken = places.some((place) => place.candidate.speedup > run.best?.speedup);
+  return card("By approach", table(columns, places), isOvertaken && h("p.muted", NOT_CONFIRMED));
 }
 
 function byRow(run, places) {
@@ -37,7 +39,7 @@ function byRow(run, places) {
   const columns = [
     ["Row", (held) => run.overview.row_names[held.row], "name"],
     ["Fastest", (held) => link(run, held.id)],
-    ["Approach", (held) => held.candidate.approach, "name"],
+    ["Approach", (held) => held.candidate.approach, "name.roomy"],
     ["Its speedup", (held) => withMarks(held, held.row), "tight"],
     winner && ["The winner's speedup", (held) => withMarks(winner, held.row), "tight"],
   ];

@@ -6,7 +6,7 @@ import { DASH, counted, dollars, duration, gain, interval, moment, percent, time
 import { frontier } from "./frontier.js";
 import { gate } from "./gate.js";
 import { candidateList } from "./list.js";
-import { inWords, warningBadges } from "./marks.js";
+import { warningBadges, warnings } from "./marks.js";
 import { badge, heading, notice, section, tiles } from "./parts.js";
 import { progressPlots } from "./progress.js";
 import { site } from "./source.js";
@@ -41,8 +41,10 @@ function gainTile(run) {
   const seed = run.roots.reduce(fastest, null);
   const start = seed ?? run.byId.get(run.overview.progress[0]?.id);
   if (!start || !run.best) return null;
-  const from = `from ${inWords(start)}`;
-  return [seed ? "Over the best seed" : "Over the first to pass", gain(run.best.speedup / start.speedup), from];
+  const label = seed ? "Over the best seed" : "Over the first to pass";
+  if (start === run.best) return [label, DASH, "Nothing has beaten it"];
+  const from = [`from ${times(start.speedup)}`, ...warnings(start).map(([word]) => word)].join(", ");
+  return [label, gain(run.best.speedup / start.speedup), from];
 }
 
 function facts(run) {
