@@ -1,0 +1,65 @@
+"""Fills a real disk under a run at a random moment, frees it, and resumes. Start it under `unshare -rm`."""
+
+import random
+import subprocess
+import tempfile
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import landscape
+
+from shoal.agents.agent import carry_out
+from shoal.orchestrator.run import open_run
+from shoal.orchestrator.settings import Limits, Settings
+from shoal.orchestrator.stopping import Halt, Stop
+from shoal.runs.reader import Reader
+from shoal.runs.rows import Candidate, Event
+from shoal.sandbox.git import git
+
+ROUNDS = 10
+DISK_MIB = 200
+
+
+def fill(path: Path) -> None:
+    with path.open("wb", buffering=0) as file, suppress(OSError):
+        while file.write(bytes(1 << 20)):
+            pass
+
+
+def start(disk: Path, announced: dict[int, str], limit: int, full_at: int | None) -> Stop | None:
+    def listen(news: Candidate | Event) -> None:
+        if isinstance(news, Candidate):
+            announced[news.id] = news.seal
+            if news.id == full_at:
+                fill(disk / "ballast")
+
+    seat = SimpleNamespace(shares_files=True, work=partial(carry_out, model_of=landscape.any_model))
+    settings = Settings(out=disk / "run", limits=Limits(candidates=limit))
+    with open_run(landscape.contract(), settings, Halt(), listen) as run:
+        landscape.search(run, landscape.LandscapeGate(), [seat] * 4)
+    return run.halt.reason
+
+
+def main() -> None:
+    announced: dict[int, str] = {}
+    with tempfile.TemporaryDirectory() as name:
+        disk = Path(name)
+        subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={DISK_MIB}m", "none", disk], check=True)
+        try:
+            for _ in range(ROUNDS):
+                reason = start(disk, announced, 10_000, len(announced) + random.randint(6, 20))
+                print(f"{reason} after {len(announced)} candidates", flush=True)
+                (disk / "ballast").unlink()
+            print(start(disk, announced, len(announced) + 10, None))
+            record = Reader(disk / "run")
+            lost = [id for id, seal in announced.items() if record.candidate(id).seal != seal]
+            git(record.folder.repository, "fsck", "--strict")
+            print(f"{len(lost)} of {len(announced)} announced candidates were lost or changed")
+        finally:
+            subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+if __name__ == "__main__":
+    main()
