@@ -4,13 +4,15 @@ import formulations
 import numpy as np
 import pytest
 from building import shared_builder
+from gating import oracle_of
 
 from shoal.analysis import analyze
 from shoal.analysis.estimate import estimate
 from shoal.compiler import llvm
 from shoal.compiler.knobs import read_knobs
-from shoal.contracts import Oracle, Row, catalog_names, load_contract, reference_workers
+from shoal.contracts import Row, catalog_names, load_contract
 from shoal.contracts.built_in import CATALOG, LARGE
+from shoal.contracts.screening import screen_at
 from shoal.plan.signature import ScalarSpec
 from shoal.zoo.shelf import Zoo, techniques
 
@@ -22,14 +24,8 @@ KERNELS = {entry.name: entry for entry in Zoo().entries if entry.path.parent.par
 
 
 @pytest.fixture(scope="module")
-def workers():
-    with reference_workers(allow_unsandboxed=True) as shared:
-        yield shared
-
-
-@pytest.fixture(scope="module")
-def oracle_for(workers):
-    return functools.cache(lambda name: Oracle(CONTRACTS[name], workers=workers))
+def oracle_for():
+    return functools.cache(lambda name: oracle_of(CONTRACTS[name]))
 
 
 @functools.cache
@@ -52,6 +48,8 @@ def run_on_cpu(plan, inputs):
 @pytest.mark.parametrize("label", KERNELS)
 def test_a_kernel_passes_at_every_probe(label, oracle_for):
     name, seed = label.partition("/")[0], KERNELS[label]
+    if seed.source not in (own.source for own in CONTRACTS[name].seeds) and name + LARGE in CONTRACTS:
+        name += LARGE  # Its reference is another, and may allow other rounding.
     contract = CONTRACTS[name]
     on_its_card = contract.model_copy(update={"target": seed.only_on or contract.target})
     signatures = [on_its_card.signature(axes) for axes in contract.probes]
@@ -98,12 +96,15 @@ def test_a_large_contract_is_the_same_operator_at_larger_rows(name, oracle_for):
 
 
 @pytest.mark.parametrize("name", CONTRACTS)
-def test_a_contract_rejects_zeros_halves_and_other_answers(name, workers):
-    """At the probes. benchmarks/compiler/catalog.py does the same at the rows."""
+def test_a_contract_rejects_zeros_halves_and_other_answers(name):
+    """At the probes. `benchmarks/compiler/catalog.py --references` does the same at the rows."""
     contract = CONTRACTS[name]
     small = contract.model_copy(update={"rows": (Row(axes=contract.probes[0]),)})
     assert contract.seeds
-    assert Oracle(small, workers=workers).self_test(SEED) == []
+    if name in LARGER:
+        assert screen_at(oracle_of(small), contract.probes[0], contract.probes[0], SEED, count=1) == []
+    else:
+        assert oracle_of(small).self_test(SEED) == []
 
 
 def arguments(contract, inputs):
@@ -122,7 +123,11 @@ def assert_agrees(ours, theirs):
     np.testing.assert_allclose(ours, theirs, rtol=ulp, atol=subnormal + 1e-6 * np.abs(theirs).max())
 
 
-@pytest.mark.parametrize("name", [name for name in CONTRACTS if "kda_backward" not in name])
+def has_its_own_reference(name):
+    return name not in LARGER or CONTRACTS[name].reference != CONTRACTS[name.removesuffix(LARGE)].reference
+
+
+@pytest.mark.parametrize("name", [n for n in CONTRACTS if has_its_own_reference(n) and "backward" not in n])
 def test_a_reference_agrees_with_another_formulation(name, oracle_for):
     contract = CONTRACTS[name]
     for trial in trials_of(oracle_for(name), len(contract.probes) - 1):

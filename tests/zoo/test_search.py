@@ -41,7 +41,7 @@ def test_with_our_own_banned_a_prompt_shows_one_function_of_a_long_file():
     contract = load_contract("gdn_prefill")
     prompt = shown_for(contract.model_copy(update={"banned": ("gdn_prefill/chunked", "kda_*")}))
     assert "gdn" in prompt.zoo[0] and prompt.zoo[0].startswith("tirx-kernels/")
-    assert "one function of a long file" in prompt.text and "inverse_of_unit_lower" not in prompt.text
+    assert "one function of a long file" in prompt.task and "inverse_of_unit_lower" not in prompt.task
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
