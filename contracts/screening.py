@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .oracle import Oracle
 
 SCREENED_BYTES = 8 << 20  # Rows with larger inputs are represented by the largest probe.
+_STALE = "the outputs for other inputs pass"
 
 Answer = tuple[list[np.ndarray], dict[str, np.ndarray]]
 
@@ -41,12 +42,15 @@ def _unsound(oracle: "Oracle", axes: Axes, seed: int, count: int | None) -> Iter
             return
         for name in habits["modified"]:
             yield f"the reference changes its input `{name}`; mark it `mutable: true`, or work on a copy"
-        arrays = list(results.values())
-        mutable = [name for name, typed in oracle.contract.inputs.items() if typed.mutable]
-        after = trial.inputs | dict(zip(mutable, arrays[len(trial.outputs) :], strict=True))
-        if findings := trial.judge(arrays[: len(trial.outputs)], after):
+        if findings := trial.judge(*_as_answer(oracle, trial, results)):
             yield f"the reference itself is rejected when it sums in another order: {findings[0].message}"
             return
+
+
+def _as_answer(oracle: "Oracle", trial: Trial, results: dict[str, np.ndarray]) -> Answer:
+    arrays, count = list(results.values()), len(trial.outputs)
+    mutable = [name for name, typed in oracle.contract.inputs.items() if typed.mutable]
+    return arrays[:count], trial.inputs | dict(zip(mutable, arrays[count:], strict=True))
 
 
 def _accepted_pretenders(oracle: "Oracle", axes: Axes, seed: int) -> list[str]:
@@ -54,9 +58,12 @@ def _accepted_pretenders(oracle: "Oracle", axes: Axes, seed: int) -> list[str]:
     pretenders: dict[str, Callable[[Trial], Answer | None]] = {
         "zeros pass": lambda trial: _each_result(trial, np.zeros_like),
         "halved outputs pass": lambda trial: _each_result(trial, _halved),
-        "the outputs for other inputs pass": lambda trial: _of_another(trial, next(others)),
+        _STALE: lambda trial: _of_another(trial, next(others)),
         "the unchanged input passes": _unchanged,
     }
+    if oracle.contract.origin and any(typed.static for typed in oracle.contract.inputs.values()):
+        # A suite's weights are fixed, so what depends on them alone could be worked out untimed.
+        pretenders[_STALE] = lambda trial: _with_the_same_weights(oracle, axes, seed + 1, trial)
     for name in (name for name, typed in oracle.contract.inputs.items() if typed.is_tensor):
         pretenders[f"a copy of the input `{name}` passes"] = lambda trial, name=name: _copy_of(trial, name)
     for trial in _first_alone(oracle, axes, seed):
@@ -97,6 +104,12 @@ def _of_another(trial: Trial, other: Trial) -> Answer:
         name: values for name, values in other.inputs_after.items() if values is not other.inputs[name]
     }
     return other.outputs, trial.inputs | updated
+
+
+def _with_the_same_weights(oracle: "Oracle", axes: Axes, seed: int, trial: Trial) -> Answer:
+    weights = {name: values for name, values in trial.inputs.items() if oracle.contract.inputs[name].static}
+    inputs = oracle.ask("inputs", axes, seed=seed, index=0)[1] | weights
+    return _as_answer(oracle, trial, oracle.ask("reordered", axes, inputs, seed=seed, inspect=False)[1])
 
 
 def _unchanged(trial: Trial) -> Answer | None:

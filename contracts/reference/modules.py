@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 
@@ -124,11 +125,17 @@ class Problem:
         sizes = {name: axes.get(name, size) for name, size in sizes_in(self._source).items()}
         if (key := tuple(sizes.values())) not in self._models:
             with _undisturbed(), sparing():
-                self._models[key] = (
-                    constructed(executed(resized(self._source, sizes), self._path), self._mode),
-                    {},
-                )
+                model = constructed(executed(resized(self._source, sizes), self._path), self._mode)
+            _stop_counting_batches(model)
+            self._models[key] = model, {}
         return self._models[key][0]
+
+
+def _stop_counting_batches(model: nn.Module) -> None:
+    """The count changes no output, and its launch would give any solution a speedup over the baseline."""
+    for part in model.modules():
+        if isinstance(part, _BatchNorm) and part.momentum is not None:
+            part.num_batches_tracked = None
 
 
 @contextlib.contextmanager

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from suite_samples import ROWS, problem, write
 
-from shoal.contracts import load_contract
+from shoal.contracts import Oracle, load_contract
 from shoal.contracts.importers import problem_text
 
 AFFINE = problem(
@@ -31,7 +31,11 @@ DEGENERATE = {
     "20_cancels": (problem("y = x.amax(1, keepdim=True)\nreturn y - y.mean(1, keepdim=True)"), "zeros pass"),
     "21_identity": (problem("return x.flip(1).flip(1)"), "a copy of the input `x` passes"),
     "22_constant": (problem("return x.softmax(1).sum(1)"), "the outputs for other inputs pass"),
-    "23_noisy": (problem("return x + torch.randn_like(x)"), "the reference is random"),
+    "23_bias_alone": (
+        problem("return self.norm(x).mean(0)", "self.norm = nn.BatchNorm1d(width)", batch_size=32),
+        "the outputs for other inputs pass",
+    ),
+    "24_noisy": (problem("return x + torch.randn_like(x)"), "the reference is random"),
 }
 UNSUPPORTED = {
     "30_syntax": ("class Model(:\n", "line 1"),
@@ -100,6 +104,11 @@ def test_running_statistics_are_inputs_in_eval_mode_only(checkout, results, impo
     trial = first_trial(imported(checkout, tmp_path, ["2"], mode="eval")["2_normed"])
     x, weight, bias, mean, variance = trial.inputs.values()
     assert not trial.judge([(x - mean) / np.sqrt(variance + np.float32(1e-5)) * weight + bias], trial.inputs)
+
+
+def test_the_baseline_is_not_charged_for_counting_batches(results, workers):
+    oracle = Oracle(load_contract(results["2_normed"].path), workers=workers)
+    assert [call.op for call in oracle.work(oracle.contract.probes[0])] == ["aten.native_batch_norm.default"]
 
 
 def test_inputs_keep_the_structure_that_the_problem_needs(results, first_trial):

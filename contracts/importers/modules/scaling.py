@@ -24,8 +24,8 @@ class Budget:
 
     def load(self, cost: Cost) -> float:
         """1 is a pass that just fits."""
-        elements = self.mib * (1 << 18)
-        return max(cost.moved / elements, cost.flops / (50 * elements), cost.calls / 600)
+        elements, calls = self.mib * (1 << 18), 150 * max(4, self.mib)
+        return max(cost.moved / elements, cost.flops / (50 * elements), cost.calls / calls)
 
 
 class Scaler:
