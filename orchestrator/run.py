@@ -75,9 +75,11 @@ def open_run(
     listener: Listener,
     secrets: Iterable[str] = (),
     budget_of: Callable[..., Budget] = Budget,
+    *,
+    small: bool = False,
 ) -> Iterator[Run]:
     folder = RunFolder(settings.out)
-    with folder.locked(), open_store(folder, contract) as store:
+    with folder.locked(), open_store(folder, contract, small=small) as store:
         repository = Repository(folder, store.contract().to_yaml())
         repository.restore(store)
         budget = budget_of(settings.limits, store.spend(), halt, time.monotonic)

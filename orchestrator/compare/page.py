@@ -7,6 +7,7 @@ from ...runs.pages.sheet import Plot, Section, Series, Table, Text, write_sheet
 from . import tables
 from .metrics import Standing, faster_than, mean_of
 from .report import Report
+from .statistics import score_of
 
 _CURVE_POINTS = 200
 
@@ -27,10 +28,8 @@ def _sections(report: Report) -> Iterator[Section]:
     if not report.standings:
         yield Section("Result", cautions)
     else:
-        yield Section(
-            "Result", [*verdicts, *cautions, *captioned(tables.standings(report), *tables.by_level(report))]
-        )
-        yield Section("Plots", list(_plots(report)))
+        yield Section("Result", [*verdicts, *cautions, *_plots(report), Text(tables.method())])
+        yield Section("Figures", captioned(tables.standings(report), *tables.by_level(report)))
         if gaps := [tables.differences(report, difference) for difference in report.differences]:
             yield Section("Differences", captioned(*gaps))
         if failures := list(tables.failures(report)):
@@ -38,7 +37,7 @@ def _sections(report: Report) -> Iterator[Section]:
         yield Section("Problems", captioned(tables.by_problem(report)))
     if apart := [table for table in (tables.left_out(report), tables.faults(report)) if table.rows]:
         yield Section("Left out, and faults", apart)
-    yield Section("Conditions", [Text(line) for line in (*tables.conditions(report), tables.method())])
+    yield Section("Conditions", list(map(Text, tables.conditions(report))))
 
 
 def _plots(report: Report) -> Iterator[Plot]:
@@ -47,6 +46,14 @@ def _plots(report: Report) -> Iterator[Plot]:
         return [Series(name, x=[x for x, _ in xy], y=[y for _, y in xy]) for name, xy in each.items()]
 
     mark, thresholds = "" if report.is_measured else " (estimated)", _thresholds(report)
+    yield Plot(
+        f"Score, with its 95% interval{mark}",
+        x_title="",
+        y_title="mean score",
+        series=list(map(_scored, report.standings)),
+        kind="points",
+        reference=score_of(1),
+    )
     yield Plot(
         "fast_p" if report.is_measured else "Correct, and above a speedup (estimated)",
         x_title=f"speedup{mark}",
@@ -65,8 +72,13 @@ def _plots(report: Report) -> Iterator[Plot]:
         kind="steps",
     )
     if len(report.standings[0].pass_at) > 1:
-        passing = series(lambda standing: list(standing.pass_at.items()))
+        passing = [Series(s.model, [*map(str, s.pass_at)], [*s.pass_at.values()]) for s in report.standings]
         yield Plot("pass@k", x_title="k", y_title="share of problems", series=passing)
+
+
+def _scored(standing: Standing) -> Series:
+    low, high = standing.score_interval or (None, None)
+    return Series(standing.model, [standing.model], [standing.score], [low], [high])
 
 
 def _thresholds(report: Report) -> list[float]:

@@ -59,7 +59,7 @@ def sit(hall: Hall, stand: Stand, key: Key, earlier: Sample | None, seat: Seat |
     settings, allowance = _settings(hall, key), partial(Allowance, hall.total, earlier)
     is_retry = earlier is not None and earlier.status == "fault"
     with (
-        open_run(stand.contract, settings, halt, hall.hear, hall.secrets, allowance) as run,
+        open_run(stand.contract, settings, halt, hall.hear, hall.secrets, allowance, small=True) as run,
         answer_readers(run.folder, {"query": run.store.query}),
     ):
         record_start(run, settings.devices)

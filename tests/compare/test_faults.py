@@ -44,6 +44,7 @@ def test_a_comparison_killed_halfway_resumes_without_paying_twice(command, tmp_p
         with start("compare", *words) as driver:
             try:
                 until(lambda: second_call.is_set() or driver.poll() is not None, seconds=900)
+                assert driver.poll() is None, driver.stdout.read()
                 record = Reader(tmp_path / "runs/openai_b/times_2/0")
                 until(lambda: record.query("FROM charges"))
             finally:
