@@ -13,9 +13,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import psutil
+from playwright.sync_api import Browser, Page
 
 sys.path.append(str(Path(__file__).parents[2] / "tests/support"))
 
@@ -57,13 +57,20 @@ def command(name: str, *arguments: object) -> Iterator[str]:
     yield name
 
 
-def opening(name: str, page: Any, address: str) -> Iterator[str | None]:
+def new_tab(browser: Browser) -> Page:
+    """It waits until the browser has finished starting, which is no part of opening a run."""
+    page, before = Visit(browser).page, 0.0
+    while (now := cpu_s()) - before > 0.02:
+        before = now
+        time.sleep(1)
+    return page
+
+
+def opening(name: str, page: Page, address: str) -> Iterator[str | None]:
     yield None
     page.goto(address, wait_until="commit")
-    page.wait_for_selector(".family .best", state="attached")
-    yield f"{name}: tables and graph"
     page.wait_for_function(PLOTTED, polling=50)
-    yield f"{name}: plots too"
+    yield f"{name}: opening it, plots included"
     yield None
     page.locator(".family .best").dispatch_event("click")
     page.wait_for_selector(".proof", state="attached")
@@ -71,9 +78,9 @@ def opening(name: str, page: Any, address: str) -> Iterator[str | None]:
     page.context.close()
 
 
-def served(browser: Any, run: Path) -> Iterator[str | None]:
+def served(browser: Browser, run: Path) -> Iterator[str | None]:
     """A new server and a new tab each time, so that nothing is cached."""
-    page = Visit(browser).page
+    page = new_tab(browser)
     yield None
     with subprocess.Popen([SHOAL, "ui", run, "--port", "0", "--json"], stdout=subprocess.PIPE) as ui:
         try:
@@ -105,7 +112,7 @@ def main() -> None:
             measure(lambda: served(browser, run), options.repeats)
             measure(lambda: command("report: writing it", "report", run, "--html", file), 1)
             print(f"the report has {file.stat().st_size >> 20} MiB")
-            measure(lambda: opening("report", Visit(browser).page, file.as_uri()), options.repeats)
+            measure(lambda: opening("report", new_tab(browser), file.as_uri()), options.repeats)
 
 
 if __name__ == "__main__":

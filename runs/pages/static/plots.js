@@ -6,8 +6,10 @@ import { colour } from "./theme.js";
 const SERIES_COLOURS = 8;
 let library;
 
+const pause = () => new Promise((resolve) => setTimeout(resolve));
+
 async function load() {
-  await new Promise((resolve) => setTimeout(resolve));
+  await pause();
   const script = h("script");
   if (isEmbedded("plotly")) {
     script.textContent = await embeddedText("plotly");
@@ -69,11 +71,13 @@ function look() {
 // `draw` takes a function that gives { data, layout }, and calls it again when the colours change.
 export function plot(label, onPoint) {
   const element = h(".plot", { role: "img", "aria-label": label });
-  let figure;
+  let [figure, turns] = [null, 0];
   element.draw = async (next = figure) => {
     figure = next;
+    const turn = ++turns;
     await loadPlotly();
-    if (!element.isConnected || !figure) return;
+    await pause(); // Calls that come together draw once.
+    if (turn !== turns || !element.isConnected || !figure) return;
     const { data, layout } = figure();
     const isFirst = !element.data;
     const options = { displayModeBar: false, responsive: true, showTips: false };
