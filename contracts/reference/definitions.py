@@ -2,9 +2,10 @@
 
 import contextlib
 import functools
+import inspect
 import json
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -17,12 +18,16 @@ from .worker import explain
 Maker = Callable[[dict[str, Any], torch.device], Mapping[str, Any]]
 
 
-def as_declared(run: Callable[..., Any], dtypes: Mapping[str, str]) -> Callable[..., tuple[Tensor, ...]]:
+def as_declared(
+    run: Callable[..., Any], dtypes: Mapping[str, str], inputs: Sequence[str] = ()
+) -> Callable[..., tuple[Tensor, ...]]:
     """The outputs in the definition's order and types, whether `run` gives a tuple, a dict or numbers."""
+    # Some published references take the inputs in another order than their definitions list them.
+    by_name = bool(inputs) and set(inputs) == set(inspect.signature(run).parameters)
 
     @functools.wraps(run)
     def declared(*arguments: Any) -> tuple[Tensor, ...]:
-        made = run(*arguments)
+        made = run(**dict(zip(inputs, arguments, strict=True))) if by_name else run(*arguments)
         if isinstance(made, Mapping):
             made = [made[name] for name in dtypes]
         made = made if isinstance(made, list | tuple) else [made]

@@ -31,6 +31,13 @@ WIDE = {
     "outputs": {"C": ("float32", ["M", "N"])},
     "reference": "def run(A, B):\n    assert A.shape[1] == B.shape[1]\n    return A @ B.T",
 }
+GATED = {
+    "axes": {"M": None, "hidden": 7168, "inner": 1024, "both": 2048},
+    "inputs": {"x": ("float32", ["M", "hidden"]), "weight": ("float32", ["both", "hidden"])},
+    "outputs": {"y": ("float32", ["M", "inner"])},
+    "reference": "@torch.no_grad()\ndef run(weight, x):\n    I = 1024\n"
+    "    y = x @ weight.T\n    return y[:, :I] * y[:, I:].sigmoid()",
+}
 IN_PLACE = SCALED | {"reference": "def run(x, alpha):\n    return x.mul_(alpha)[:, :16] + 1"}
 
 
@@ -65,6 +72,7 @@ FILES = {
     "trace/workloads/scan/ragged.jsonl": lines(ragged(20, "./blob/a.safetensors"), ragged(33, "./blob/b.safetensors")),
     "trace/blob/a.safetensors": save({"qo_indptr": np.array([0, 3, 4, 20], np.int32)}),
     "trace/definitions/gemm/wide.json": definition("wide", **WIDE),
+    "trace/definitions/gemm/gated.json": definition("gated", **GATED),
     "trace/definitions/misc/in_place.json": definition("in_place", **IN_PLACE),
     "trace/definitions/misc/packed.json": definition("packed", **SCALED).replace("float32", "float4_e2m1", 1),
     "trace/definitions/misc/zero.json": definition("zero", **SCALED).replace("* alpha", "* 0"),
@@ -74,7 +82,7 @@ FILES = {
 @pytest.fixture(scope="module")
 def results(imported, tmp_path_factory):
     root = write(tmp_path_factory.mktemp("checkout"), FILES)
-    return imported(root, tmp_path_factory.mktemp("out"), shrink_mib=0.25)
+    return imported(root, tmp_path_factory.mktemp("out"), shrink_mib=0.25, memory_gib=0.5)
 
 
 @pytest.mark.parametrize(
@@ -127,6 +135,11 @@ def test_custom_inputs_come_from_the_definitions_own_function(results, first_tri
 
 def test_an_input_that_the_reference_writes_becomes_mutable(results):
     assert results["in_place"].status == "ok" and load_contract(results["in_place"].path).inputs["x"].mutable
+
+
+def test_a_reference_that_repeats_its_sizes_and_reorders_its_inputs_is_screened_small(results):
+    sizes = results["gated"].screened_at
+    assert results["gated"].status == "ok" and sizes["both"] == 2 * sizes["inner"] < 2048
 
 
 def test_one_too_large_keeps_its_sizes_and_says_where_it_was_screened(results):

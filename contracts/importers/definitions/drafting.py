@@ -162,7 +162,7 @@ class Drafter:
     def _reference(self) -> str:
         definition = self._definition
         dtypes = {name: tensor.dtype for name, tensor in definition.outputs.items()}
-        names, lines = "as_declared", [f"run = as_declared(run, {dtypes})"]
+        names, lines = "as_declared", [f"run = as_declared(run, {dtypes}, {list(definition.inputs)})"]
         if self._custom:
             names = f"CustomInputs, {names}"
             lines.append(f"custom_input = CustomInputs({definition.custom_inputs_entrypoint})")

@@ -20,15 +20,27 @@ def miniature(definition: Definition) -> Definition:
     geometry = Geometry(definition)
     own = sizes = geometry.constants
     blocks = {n: whole for n in own for whole in own if "blocks" in n and own[n] * _BLOCK == own[whole]}
+    # As a gate and its projection side by side are. Not every definition states it.
+    doubles = {
+        n: half
+        for n in own
+        for half in own
+        if own[n] == 2 * own[half] and _can_halve(n, own[n], _BLOCK) and "expert" not in n + half
+    }
     smallest = geometry.fitted(1, 1)
     while Geometry(_with_constants(definition, sizes)).elements(smallest) > _ELEMENTS:
         halves = {n: v // 2 if _can_halve(n, v, _BLOCK if blocks else 1) else v for n, v in sizes.items()}
-        halves = _agreeing(geometry, halves)
+        halves = _agreeing(geometry, halves | {name: 2 * halves[half] for name, half in doubles.items()})
         halves |= {name: halves[whole] // _BLOCK for name, whole in blocks.items()}
         if sum(halves.values()) >= sum(sizes.values()):
             break
         sizes = halves
-    changed = {own[name]: value for name, value in sizes.items() if value != own[name]}
+    # References work out their numbers of blocks, so an equal literal stands for the other axis.
+    changed = {
+        own[name]: sizes[name]
+        for name in sorted(own, key=lambda name: name not in blocks)
+        if sizes[name] != own[name]
+    }
     reference = _with_literals(definition.reference, changed)
     return _with_constants(definition, sizes).model_copy(update={"reference": reference})
 
