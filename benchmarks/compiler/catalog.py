@@ -13,13 +13,14 @@ import threading
 import time
 from collections.abc import Iterator
 
+import numpy as np
 import psutil
 
 from shoal.compiler.builder import Builder
 from shoal.compiler.knobs import read_knobs, with_knobs
 from shoal.contracts import Contract, Oracle, catalog_names, load_contract, reference_workers
 from shoal.contracts.built_in import CATALOG, LARGE
-from shoal.contracts.screening import screen_at
+from shoal.contracts.trial import Trial
 from shoal.kcoral.connect import connect
 from shoal.orchestrator.examiner import Examiner
 from shoal.orchestrator.gate import Gate
@@ -87,8 +88,8 @@ class Sweep:
     def _references(self, contract: Contract) -> Iterator[Outcome]:
         oracle = Oracle(contract, workers=self._workers)
         for row in contract.rows:
-            weaknesses = screen_at(oracle, contract.probes[0], row.axes, self._options.seed, count=1)
-            yield f"{contract.name}\t{describe(row.axes)}", not weaknesses, "; ".join(weaknesses) or "sound"
+            accepted = multiples_accepted(next(oracle.trials(row.axes, self._options.seed, count=1)))
+            yield f"{contract.name}\t{describe(row.axes)}", accepted == [1], f"accepts {accepted} x the truth"
 
     def _kernels(self, contract: Contract) -> list[str]:
         beside = [e.path.stem for e in self._zoo.entries if e.path.parent == CATALOG / contract.name]
@@ -104,6 +105,13 @@ class Sweep:
             values = {knob.name: choose(knob.values) for knob in read_knobs(source)}
             if not (built := gate.build(with_knobs(source, values))).ruled_out:
                 yield " ".join(f"{name}={value}" for name, value in values.items()), gate.check(built)
+
+
+def multiples_accepted(trial: Trial) -> list[float]:
+    def scaled(factor: float) -> list[np.ndarray]:
+        return [output * output.dtype.type(factor) for output in trial.outputs]
+
+    return [factor for factor in (1, 0.5, 0) if not trial.judge(scaled(factor), trial.inputs_after)]
 
 
 def summary(evaluation: Evaluation) -> str:
@@ -123,7 +131,7 @@ def main() -> int:
     parser.add_argument("--check", action="store_true", help="also time what `shoal check` does")
     parser.add_argument("--no-bench", action="store_true", help="skip the whole gate")
     parser.add_argument("--knobs", type=int, default=0, help="also check this many random settings")
-    parser.add_argument("--references", action="store_true", help="only try lazy answers, at every row")
+    parser.add_argument("--references", action="store_true", help="only run the reference, once at each row")
     parser.add_argument("--seed", type=int, default=1)
     options, meter, failures = parser.parse_args(), Meter(), 0
     with contextlib.ExitStack() as stack:

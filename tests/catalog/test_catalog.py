@@ -97,7 +97,7 @@ def test_a_large_contract_is_the_same_operator_at_larger_rows(name, oracle_for):
 
 @pytest.mark.parametrize("name", CONTRACTS)
 def test_a_contract_rejects_zeros_halves_and_other_answers(name):
-    """At the probes. `benchmarks/compiler/catalog.py --references` does the same at the rows."""
+    """At the probes. benchmarks/compiler/catalog.py goes on to the rows."""
     contract = CONTRACTS[name]
     small = contract.model_copy(update={"rows": (Row(axes=contract.probes[0]),)})
     assert contract.seeds
