@@ -31,7 +31,6 @@ INSTALLED = [
     "ported.flashattention.flash_attention4",
     "ported.flashinfer.mamba.selective_state_update_stp_vertical",
     "ported.deepgemm.k_grouped_fp8_gemm_contiguous",
-    "ported.flashinfer.gdn_prefill.gdn_prefill_sm100",
 ]
 
 

@@ -195,6 +195,13 @@ def test_mutants_of_a_tma_pipeline_are_caught_even_with_right_outputs(target):
     assert all(map(kinds, reports)) and any(map(kernel.is_right, reports))
 
 
+@pytest.mark.parametrize("mutation", ["stage released early", "tensor memory freed in use"])
+def test_what_the_tensor_cores_still_use_is_a_race_though_the_outputs_are_right(mutation):
+    kernel = named("half_matmul/triton_descriptors_sm_90a_sm_100a@sm_100a")
+    report = kernel.analyze(next(m for m in mutants(kernel.plan()) if m.name == mutation).plan)
+    assert "race" in kinds(report) and kernel.is_right(report)
+
+
 def test_the_timeline_has_a_track_for_each_role_and_unit():
     report = named("half_matmul/triton_specialized_sm_100a@sm_100a").analyze(timeline=True)
     events = json.loads(trace_json(report, "sm_100a"))["traceEvents"]

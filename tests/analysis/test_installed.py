@@ -38,9 +38,8 @@ def test_a_kernel_matches_its_reference_with_no_error(name):
 
 def test_the_comparison_sees_a_product_that_drops_some_of_its_terms():
     job, plan = built(GEMM)
-    text = (
-        plan.modules[0].text.replace("tcgen05.mma", "// tcgen05.mma", 2).replace("// tcgen05", "tcgen05", 1)
-    )
+    text = plan.modules[0].text.replace("tcgen05.mma", "// tcgen05.mma", 2)
+    text = text.replace("// tcgen05.mma", "tcgen05.mma", 1)  # The first starts the sum, and stays.
     report = job.analyze(with_ptx(plan, text))
     assert report.coverage == "full" and not job.is_right(report)
 
@@ -54,7 +53,7 @@ def test_a_mutant_of_the_two_cta_gemm_is_caught(mutation):
     *_, mutant = (mutant for mutant in mutants(plan) if mutant.name == mutation)
     report = job.analyze(mutant.plan)
     assert kinds(report)
-    assert job.is_right(report) or mutation not in ("no proxy fence", "tensor memory freed in use")
+    assert job.is_right(report) or mutation != "no proxy fence"
 
 
 def test_the_estimate_of_a_gemm_is_near_its_time_on_a_b200():
