@@ -16,7 +16,9 @@ $(INSTALLED): pyproject.toml
 demo: $(INSTALLED)
 	$(BIN)/shoal run rmsnorm --device sim --candidates 24 --out shoal-runs/demo-$$(date +%Y%m%d-%H%M%S)
 
+# The tests start hundreds of processes, and those in the sandbox cannot save their bytecode.
 test: $(INSTALLED)
+	$(BIN)/python -m compileall -q $(dir $(wildcard */__init__.py))
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)

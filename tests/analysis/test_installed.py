@@ -1,5 +1,6 @@
 """A sample of the kernels of tirx-kernels. benchmarks/analysis/installed_sweep.py runs them all."""
 
+import re
 from functools import cache
 
 import pytest
@@ -38,9 +39,9 @@ def test_a_kernel_matches_its_reference_with_no_error(name):
 
 def test_the_comparison_sees_a_product_that_drops_some_of_its_terms():
     job, plan = built(GEMM)
-    text = plan.modules[0].text.replace("tcgen05.mma", "// tcgen05.mma", 2)
-    text = text.replace("// tcgen05.mma", "tcgen05.mma", 1)  # The first starts the sum, and stays.
-    report = job.analyze(with_ptx(plan, text))
+    text = plan.modules[0].text
+    _, second, *_ = re.finditer(r"tcgen05\.mma[^;]*;", text)  # The first starts the sum, and stays.
+    report = job.analyze(with_ptx(plan, text[: second.start()] + text[second.end() :]))
     assert report.coverage == "full" and not job.is_right(report)
 
 

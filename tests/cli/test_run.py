@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from row_sums import ATOMIC, CONTRACT, RACY, TREE, TUNABLE, with_threads, write_contract
+from row_sums import CONTRACT, RACY, TREE, TUNABLE, with_threads, write_contract
 from scripted_model import ScriptedServer, fenced, in_turn
 from shoal_command import objects, shoal, start, until
 
@@ -54,8 +54,15 @@ def test_a_model_is_shown_its_race_and_its_repair_joins_the_frontier(tmp_path):
     assert (out / "worktrees/agent-1/.git").read_text().startswith(f"gitdir: {out}/repo.git")
 
 
-def test_tuners_alone_improve_on_the_seed_and_say_that_it_is_an_estimate(tmp_path):
-    done = shoal("run", write_contract(tmp_path, TUNABLE), "--device", "sim", cwd=tmp_path)
+def test_a_failing_reference_is_named_and_once_it_is_mended_tuners_alone_improve_on_the_seed(tmp_path):
+    contract = write_contract(tmp_path, TUNABLE)
+    good, command = contract.read_text(), ("run", contract, "--device", "sim", "--agents", 1)
+    contract.write_text(good.replace("dim=1", "dim=7"))
+    broken = shoal(*command, cwd=tmp_path)
+    assert (broken.returncode, recorded(tmp_path / "shoal-runs/row_sum")) == (2, 0)
+    assert "reference" in broken.stderr
+    contract.write_text(good)
+    done = shoal(*command, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     for words in ("--model", "Frontier", "Ancestry of the best", "estimated", "nothing is left to try"):
         assert words in done.stdout
@@ -140,18 +147,6 @@ def assert_only_loopback(processes):
     assert not any("dashboard/dashboard.py" in command for command in commands)
     (gcs,) = (process for process in processes if is_alive(process) and process.name() == "gcs_server")
     assert gcs.environ()["RAY_AUTH_MODE"] == "token" and len(gcs.environ()["RAY_AUTH_TOKEN"]) >= 32
-
-
-def test_a_reference_that_fails_is_blamed_on_the_contract_and_can_be_mended(tmp_path):
-    contract = write_contract(tmp_path, ATOMIC)
-    good = contract.read_text()
-    contract.write_text(good.replace("dim=1", "dim=7"))
-    command = ("run", contract, "--out", tmp_path / "run", "--device", "sim")
-    broken = shoal(*command)
-    assert (broken.returncode, recorded(tmp_path / "run")) == (2, 0)
-    assert "reference" in broken.stderr
-    contract.write_text(good)
-    assert shoal(*command).returncode == 0
 
 
 def test_a_model_that_cannot_be_used_is_named_before_anything_starts(tmp_path):

@@ -32,7 +32,7 @@ WIDE = {
     "reference": "def run(A, B):\n    assert A.shape[1] == B.shape[1]\n    return A @ B.T",
 }
 GATED = {
-    "axes": {"M": None, "hidden": 7168, "inner": 1024, "both": 2048},
+    "axes": {"M": None, "hidden": 7168 * 64, "inner": 1024, "both": 2048},
     "inputs": {"x": ("float32", ["M", "hidden"]), "weight": ("float32", ["both", "hidden"])},
     "outputs": {"y": ("float32", ["M", "inner"])},
     "reference": "@torch.no_grad()\ndef run(weight, x):\n    I = 1024\n"
@@ -82,7 +82,7 @@ FILES = {
 @pytest.fixture(scope="module")
 def results(imported, tmp_path_factory):
     root = write(tmp_path_factory.mktemp("checkout"), FILES)
-    return imported(root, tmp_path_factory.mktemp("out"), shrink_mib=0.25, memory_gib=0.5)
+    return imported(root, tmp_path_factory.mktemp("out"), shrink_mib=0.25)
 
 
 @pytest.mark.parametrize(
