@@ -5,11 +5,13 @@ import shutil
 import subprocess
 import sysconfig
 import venv
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from device_jobs import contract_of
 from exporting import run_of
+from gating import warm_parts
 from shoal_command import objects, shoal
 
 from shoal.orchestrator.export.forms import single_file
@@ -155,7 +157,9 @@ def exported(record):
 
 @pytest.fixture(scope="module")
 def subject(record):
-    with open_subject(record.contract(), record.candidate(1), False) as subject:
+    with ExitStack() as stack:
+        with warm_parts():
+            subject = stack.enter_context(open_subject(record.contract(), record.candidate(1), False))
         yield subject
 
 

@@ -9,6 +9,7 @@ import pytest
 import torch
 from device_jobs import contract_of, cuda_doubling
 from exporting import run_of
+from gating import warm_parts
 from gpu_double import Driver
 
 from shoal.orchestrator.export.proof import differences
@@ -48,6 +49,7 @@ def on_the_double(name, folder, monkeypatch):
 
 
 @pytest.mark.parametrize(("id", "name"), list(enumerate(KERNELS, 1)))
+@warm_parts()
 def test_it_launches_on_new_tensors_each_time(record, tmp_path, monkeypatch, id, name):
     exported = export(record, id, out=tmp_path, name=f"exported_{name}")
     package, driver = on_the_double(exported.name, tmp_path, monkeypatch)

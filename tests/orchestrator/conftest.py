@@ -1,10 +1,12 @@
 """Searches in this process: the real gate, record, git and litellm, with no Ray in between."""
 
 import time
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
 import row_sums
+from gating import warm_parts
 
 from shoal.agents.agent import carry_out
 from shoal.agents.enrolment import enrol
@@ -24,7 +26,9 @@ from shoal.runs.reader import Reader
 
 @pytest.fixture(scope="session")
 def gate():
-    with local_gate(load_contract(str(row_sums.CONTRACT)), ["sim"]) as gate:
+    with ExitStack() as stack:
+        with warm_parts():
+            gate = stack.enter_context(local_gate(load_contract(str(row_sums.CONTRACT)), ["sim"]))
         yield gate
 
 

@@ -1,6 +1,7 @@
 import csv
 
 import pytest
+from gating import warm_parts
 from row_sums import RACY, TREE, TUNABLE, write_contract
 from shoal_command import CASES
 
@@ -17,7 +18,7 @@ def kinds(evaluation):
 
 @pytest.mark.parametrize("folder", sorted({row["candidate"].split("/")[0] for row in EXPECTED}))
 def test_the_cases_get_their_known_verdicts(folder):
-    with local_gate(load_contract(str(CASES / folder / "contract.yaml"))) as gate:
+    with warm_parts(), local_gate(load_contract(str(CASES / folder / "contract.yaml"))) as gate:
         for row in (row for row in EXPECTED if row["candidate"].startswith(f"{folder}/")):
             evaluation = gate.check(gate.build((CASES / row["candidate"]).read_text()))
             if row["expect"] == "accept":
@@ -72,6 +73,6 @@ def test_a_passing_kernel_says_how_far_each_row_was_covered(gate):
 def test_a_baseline_kernel_is_tuned_before_anything_is_compared_with_it(tmp_path):
     (tmp_path / "present.py").write_text(TUNABLE)
     contract = load_contract(str(write_contract(tmp_path, extra="baseline: present.py\n")))
-    with local_gate(contract, ["sim"]) as gate:
+    with warm_parts(), local_gate(contract, ["sim"]) as gate:
         untuned, tuned = (gate.bench(gate.build(with_knobs(TUNABLE, {"THREADS": n}))) for n in (32, 128))
     assert untuned.measurement.speedup < 0.9 and tuned.measurement.speedup == pytest.approx(1)

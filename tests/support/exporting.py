@@ -1,5 +1,7 @@
 """Runs of a few given kernels, to export from."""
 
+from gating import warm_parts
+
 from shoal.orchestrator.admission import Admission
 from shoal.orchestrator.gate import local_gate
 from shoal.orchestrator.run import open_run
@@ -11,6 +13,7 @@ from shoal.runs.rows import Proposal
 
 def run_of(contract, sources, folder):
     with (
+        warm_parts(),
         local_gate(contract, ["cpu" if contract.target == "cpu" else "sim"]) as gate,
         open_run(contract, Settings(out=folder), Halt(), lambda _: None) as run,
     ):

@@ -2,14 +2,16 @@
 
 import atexit
 import functools
+from contextlib import ExitStack, contextmanager, nullcontext
 from unittest import mock
 
 from building import shared_builder
 
-from shoal.contracts import Oracle, reference_workers
+from shoal.contracts import Oracle, oracle, reference_workers
 from shoal.kcoral import scoring
 from shoal.kcoral.connect import connect
 from shoal.orchestrator import examiner
+from shoal.orchestrator.export import subject
 from shoal.orchestrator.gate import Gate
 
 
@@ -36,13 +38,28 @@ def gate_of(contract, bench=None, seed=1):
     return Gate(contract, shared, bench, lambda: seed)
 
 
+class _Borrowed(nullcontext):
+    """A shared part that its user may close."""
+
+    def __getattr__(self, name):
+        return (lambda: None) if name == "close" else getattr(self.enter_result, name)
+
+
+@contextmanager
+def warm_parts():
+    """What would start a builder or reference workers, at seconds each, gets the shared ones."""
+    with ExitStack() as stack:
+        stack.enter_context(mock.patch.object(examiner, "Builder", lambda **_: _Borrowed(shared_builder())))
+        for module in (oracle, scoring, subject):
+            stack.enter_context(
+                mock.patch.object(module, "reference_workers", lambda **_: _Borrowed(shared_workers()))
+            )
+        yield
+
+
 def judged(contract, source, *, bench=False, seed=1):
     """The Evaluation of `shoal check`, or of `shoal bench --device sim`."""
-    with (
-        mock.patch.object(examiner, "Builder", lambda **_: shared_builder()),
-        mock.patch.object(examiner, "Oracle", lambda contract, **_: oracle_of(contract)),
-        mock.patch.object(scoring, "reference_workers", lambda **_: shared_workers()),
-    ):
+    with warm_parts():
         gate = Gate(contract, examiner.Examiner(contract), _sim() if bench else None, lambda: seed)
         return (gate.bench if bench else gate.check)(gate.build(source))
 
