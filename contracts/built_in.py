@@ -16,7 +16,7 @@ def catalog_names() -> list[str]:
 
 
 def catalog_text(name: str) -> tuple[str, Path]:
-    """The keys of `large.yaml` replace those of `contract.yaml`, but for the description, which it adds to."""
+    """The keys of `large.yaml` replace those of `contract.yaml`. Its description is appended."""
     path = CATALOG / name.removesuffix(LARGE) / "contract.yaml"
     if not name.endswith(LARGE):
         return read_text(path), path

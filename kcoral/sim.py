@@ -134,7 +134,7 @@ class Simulation:
         return first
 
     def _whole(self, plan: Plan, inputs: Mapping[str, np.ndarray]) -> Report | None:
-        """Where many CTAs add to each output no sample settles one, so the row gets all that can be spared."""
+        """Where many CTAs add to each output no sample settles one, so the row gets all spare work."""
         spared = self.budget.whole_launch_work * WHOLE_ROW_FACTOR
         report = self._replay(plan, inputs, whole_launch_work=spared)
         if any(finding.kind == "limit" for finding in report.findings):

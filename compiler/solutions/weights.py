@@ -78,9 +78,10 @@ class Assembly:
             registered.append(_like(tensor, given.get(len(registered), tensor)))
             return registered[-1]
 
+        hook: Any = register  # Torch uses what a hook returns, though its annotations deny it.
         with ExitStack() as stack:
-            stack.enter_context(registry.register_module_parameter_registration_hook(register))
-            stack.enter_context(registry.register_module_buffer_registration_hook(register))
+            stack.enter_context(registry.register_module_parameter_registration_hook(hook))
+            stack.enter_context(registry.register_module_buffer_registration_hook(hook))
             # The module is moved and cast afterwards. These two initializers would look at values.
             stack.enter_context(mock.patch.object(nn.Module, "_apply", _unchanged))
             stack.enter_context(

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ...plan.record import digest_of
 from ...sandbox import SandboxUnavailable, Workers
@@ -88,7 +89,8 @@ def _import(entry: Entry, folder: Path, inspector: Inspector) -> Imported:
     except Exception as error:  # Even one that the importer did not foresee.
         reason = f"the importer fails on it: {type(error).__name__}: {error}"
         verdict = Verdict(None, {"status": "unsupported", "reason": reason})
-    draft, terms = verdict.draft, verdict.terms | {"reason": _tidy(verdict.terms["reason"])}
+    draft = verdict.draft
+    terms: dict[str, Any] = {**verdict.terms, "reason": _tidy(verdict.terms["reason"])}
     result = Imported(
         name=entry.name, suite=entry.suite, file=_printable(str(entry.file)),
         level=entry.level, problem_id=entry.problem_id,

@@ -93,7 +93,7 @@ class Problem:
 
     def forward(self, sizes: Axes, arguments: Sequence[Any], weights: Mapping[str, Tensor]) -> Any:
         device = next(t.device for t in (*arguments, *weights.values()) if isinstance(t, Tensor))
-        build = torch.compiler.disable(self._built) if torch.compiler.is_compiling() else self._built
+        build: Any = torch.compiler.disable(self._built) if torch.compiler.is_compiling() else self._built
         model, own = build(sizes, "cpu" if device.type == "meta" else device, weights)
         with torch.no_grad():
             return torch.func.functional_call(model, {**own, **weights}, tuple(arguments))

@@ -171,8 +171,9 @@ def _check_export(path: Path, contract: Contract, subject: Candidate, allow_unsa
 
 
 def _coverage(subject: Candidate, contract: Contract) -> Iterator[RowCoverage]:
-    analyzed = iter(subject.latest.analyzed)
-    checked = (row.checked for row in (subject.measurement.rows if subject.measurement else ()))
+    timed = subject.measurement.rows if subject.measurement else ()
+    analyzed: Iterator[Coverage] = iter(subject.latest.analyzed)
+    checked: Iterator[Coverage] = (row.checked for row in timed)
     for row in contract.rows:
         yield RowCoverage(axes=row.axes, analyzed=next(analyzed, "none"), checked=next(checked, "none"))
 

@@ -193,12 +193,10 @@ class _Start:
         offered = bench.status().devices
         # A server offers its processor beside its cards.
         serving = [each for each in offered if (each.name == "cpu") == (first.contract.target == "cpu")]
-        kinds = {Hardware(name=each.hardware, timing=each.timing) for each in serving or offered}
-        if len(kinds) > 1:
-            raise UsageError(
-                f"timings on {' and '.join(sorted(map(str, kinds)))} cannot be compared; name one kind"
-            )
-        hardware = kinds.pop()
+        found = [Hardware(name=each.hardware, timing=each.timing) for each in serving or offered]
+        if len(kinds := set(map(str, found))) > 1:
+            raise UsageError(f"timings on {' and '.join(sorted(kinds))} cannot be compared; name one kind")
+        hardware = found[0]
         if self._entry.terms.backend == "cuda" and hardware.timing == "estimated":
             raise UsageError(
                 "the simulator cannot run what --backend cuda asks for (load_inline). "

@@ -70,7 +70,7 @@ def sit(hall: Hall, stand: Stand, key: Key, earlier: Sample | None, seat: Seat |
         sample = sample_of(run.store, key, hall.terms.each, *_status(hall, run, is_retry))
         run.repository.remove_worktrees()
     hall.folder.keep(sample)
-    if halt.reason in _ENDS_ALL:
+    if halt.reason and halt.reason in _ENDS_ALL:
         hall.total.halt.set(halt.reason, halt.detail)
     if halt.hurried:  # Its seat may still be at work.
         hall.total.halt.set(Stop.MACHINE, f"the work on {key.problem} did not end")

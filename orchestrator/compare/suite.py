@@ -125,7 +125,7 @@ def _loaded(file: str, request: Request) -> Problem:
 def _imported(
     suite: str, request: Request, folder: ComparisonFolder, tell: Callable[[str], None]
 ) -> Iterator[Problem]:
-    options = Options(shrink=request.shrink, **({"target": request.target} if request.target else {}))
+    options = Options(shrink=request.shrink, target=request.target or Options().target)
     unsandboxed, is_new = request.settings.allow_unsandboxed, not imported_in(Path(suite))
     for each in import_suite(suite, folder.suite, options, only=request.only, allow_unsandboxed=unsandboxed):
         if is_new and not folder.exists:

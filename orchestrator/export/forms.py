@@ -29,9 +29,10 @@ def single_file(subject: Subject, form: Form) -> str:
     origin = subject.contract.origin
     if form != "modelnew":
         return _solution(subject, form)
-    if origin and origin.source and len(subject.contract.rows) > 1:
+    row, *other_rows = subject.contract.rows
+    if origin and origin.source and other_rows:
         raise UsageError("a ModelNew is made for one size of its problem, and the contract has several rows")
-    problem = origin.source_at(subject.contract.rows[0].axes) if origin and origin.source else None
+    problem = origin.source_at(row.axes) if origin and origin.source else None
     return _module("model_new.py", subject, problem=problem)
 
 

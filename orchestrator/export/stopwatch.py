@@ -76,7 +76,7 @@ def _baseline_call(
     device = next(iter(inputs.values())).device
     backend = importlib.import_module(f".runtime.on_{device.type}", __package__).Backend(device)
     parsed = Program.model_validate_json(program)
-    replay = Replay(parsed, backend, allows_tf32=torch.backends.cuda.matmul.allow_tf32)
+    replay = Replay(parsed, backend, allows_tf32=bool(torch.backends.cuda.matmul.allow_tf32))
     made = range(len(parsed.plan.outputs))
     name = f"{contract.baseline.name}, at its default knobs and with no operator round it"
     return lambda: name, partial(replay.run, inputs, replay.prepare(inputs), made)

@@ -1,7 +1,7 @@
 """A candidate's four records, in the order of proof. A later one never makes up for an open earlier one."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -29,7 +29,7 @@ class Entry:
     state: State
     summary: str
     caveats: Sequence[str] = ()
-    facts: dict[str, object] = field(default_factory=dict)
+    facts: Mapping[str, object] = field(default_factory=dict)
 
 
 def proof(candidate: Candidate, terms: Terms, messages: int) -> list[Entry]:

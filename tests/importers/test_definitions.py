@@ -69,7 +69,9 @@ FILES = {
     "sol/no_axis/workload.jsonl": lines(scaled(9, 3.0), {"axes": {}}),
     "sol/nested/definition.json": "[" * 100_000,
     "trace/definitions/scan/ragged.json": definition("ragged", **RAGGED),
-    "trace/workloads/scan/ragged.jsonl": lines(ragged(20, "./blob/a.safetensors"), ragged(33, "./blob/b.safetensors")),
+    "trace/workloads/scan/ragged.jsonl": lines(
+        ragged(20, "./blob/a.safetensors"), ragged(33, "./blob/b.safetensors")
+    ),
     "trace/blob/a.safetensors": save({"qo_indptr": np.array([0, 3, 4, 20], np.int32)}),
     "trace/definitions/gemm/wide.json": definition("wide", **WIDE),
     "trace/definitions/gemm/gated.json": definition("gated", **GATED),

@@ -20,7 +20,8 @@ SOUND = {
     "4_picked": problem(
         "return x.gather(1, labels[:, None]) * keep",
         arguments="x, labels, keep",
-        inputs=f"{ROWS}, torch.randint(0, width, (batch_size,)), torch.randint(0, 2, (batch_size, width)).bool()",
+        inputs=f"{ROWS}, torch.randint(0, width, (batch_size,)), "
+        "torch.randint(0, 2, (batch_size, width)).bool()",
     ),
     "5_relu": problem("return x.relu_()"),  # The identity on the stock inputs, and in place.
     "6_logarithm": problem("return x.log()"),

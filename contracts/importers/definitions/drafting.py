@@ -105,9 +105,8 @@ class Drafter:
             scalars = [
                 n for n in self._definition.inputs if n not in geometry.shapes and n not in self._custom
             ]
-            return {
-                "generator": f"custom_input({', '.join([repr(name), 'axes', *(f'{n}={n}' for n in scalars)])})"
-            }
+            arguments = ", ".join([repr(name), "axes", *(f"{n}={n}" for n in scalars)])
+            return {"generator": f"custom_input({arguments})"}
         if name in ragged_inputs(geometry):
             for shape, listed, own in zip(self._shapes, self._listed, self._recorded(name), strict=True):
                 listed[name] = own or ragged_values(geometry, shape.free)[name]

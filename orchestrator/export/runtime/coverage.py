@@ -118,9 +118,10 @@ def _values(tensor: Any) -> tuple[int, ...]:
 
 def _spec(parameter: Parameter, arg: Any, names: dict[str, Any]) -> Spec:
     if parameter.kind == "Tensor" and parameter.dtype:
+        strides = parameter.strides
         return TensorSpec(
             shape=tuple(size(extent, names) for extent in parameter.shape),
-            strides=parameter.strides and tuple(size(stride, names) for stride in parameter.strides),
+            strides=None if strides is None else tuple(size(stride, names) for stride in strides),
             values=names[parameter.name] if parameter.host else None,
             **parameter.model_dump(include={"name", "dtype", "mutable", "static"}),
         )

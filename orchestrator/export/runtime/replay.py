@@ -106,7 +106,8 @@ class Replay:
 
     @contextmanager
     def _at_verified_precision(self) -> Iterator[None]:
-        matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+        matmul = torch.backends.cuda.matmul
+        cudnn: Any = torch.backends.cudnn
         before = matmul.allow_tf32, cudnn.allow_tf32
         matmul.allow_tf32 = cudnn.allow_tf32 = self._allows_tf32
         try:
