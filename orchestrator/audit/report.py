@@ -175,7 +175,9 @@ def _coverage(subject: Candidate, contract: Contract) -> Iterator[RowCoverage]:
     analyzed: Iterator[Coverage] = iter(subject.latest.analyzed)
     checked: Iterator[Coverage] = (row.checked for row in timed)
     for row in contract.rows:
-        yield RowCoverage(axes=row.axes, analyzed=next(analyzed, "none"), checked=next(checked, "none"))
+        yield RowCoverage(
+            axes=row.axes, analyzed=next(analyzed, None) or "none", checked=next(checked, None) or "none"
+        )
 
 
 def _zoo_matches(

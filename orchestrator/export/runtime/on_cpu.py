@@ -2,20 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
 
 import torch
 
 from ....compiler import llvm
 from ....plan.dtypes import itemsize
-from ....plan.plan import Module
 from ....plan.steps import Call
 from .manifest import Program
 from .replay import Action
 
 ALIGNMENT = 64  # What TVM's code assumes, and PyTorch's allocator gives.
 
-_load: Callable[[Module], Any] = cache(llvm.load)
+_load: Callable[..., llvm.Loaded] = cache(llvm.load)
 
 
 def refusal(device: torch.device, target: str) -> str | None:
