@@ -19,6 +19,7 @@ from .report import Report
 
 # Undefined bytes. As floats of any width these are NaN, zero, and very large of either sign.
 _POISON, _OTHER_POISONS = 0xFF, (0x00, 0x7B, 0xFA)
+_RINGS_NAMED = 4
 
 
 def analyze(
@@ -94,6 +95,8 @@ def _report(plan: Plan, inputs: Mapping[str, np.ndarray], replay: Replay, doubts
 
 
 def _summary(replay: Replay) -> str:
+    if replay.finished and not replay.launches:
+        return "It launches no kernel of its own, so only its library calls, fills and copies were run."
     ctas = (
         f"all {replay.ctas:,}"
         if replay.simulated_ctas == replay.ctas
@@ -107,10 +110,12 @@ def _summary(replay: Replay) -> str:
         f" launch{'es' * (replay.launches != 1)} ({replay.thread_instructions:,} thread instructions),"
         f" checking {checked} on the paths that these inputs take."
     )
-    if replay.unwrapped and replay.finished:
+    unwrapped = [ring for ring, phases in replay.most_phases.items() if phases < 2]
+    if unwrapped and replay.finished:
+        named = ", ".join(unwrapped[:_RINGS_NAMED]) + " and elsewhere" * (len(unwrapped) > _RINGS_NAMED)
         text += (
-            f" No mbarrier of {', '.join(replay.unwrapped)} completed a second phase, so if they form a ring"
-            " it never wrapped: a phase bug needs a shape with more steps than stages."
+            f" No mbarrier initialized at {named} completed a second phase, so if they form a ring it never"
+            " wrapped: a phase bug needs a shape with more steps, or tiles for one CTA, than stages."
         )
     return text
 

@@ -39,7 +39,7 @@ class Replay:
         self.counters: list[Counters] = []
         self.finished = self.sampled = False
         self.launches = self.ctas = self.simulated_ctas = self.thread_instructions = 0
-        self.unwrapped: list[str] = []  # Kernels whose mbarriers never began a third phase.
+        self.most_phases: dict[str, int] = {}
         self.changed_at: dict[int, int | None] = {}  # For a buffer, the line that first wrote to it.
         self._last: Footprint | None = None
 
@@ -178,8 +178,8 @@ class Replay:
         self.ctas += launch.shape.clusters * launch.shape.cluster_ctas
         self.simulated_ctas += len(launch.started) * launch.shape.cluster_ctas
         self.thread_instructions += launch.tally.thread_instructions
-        if launch.most_phases is not None and launch.most_phases < 2 and step.kernel not in self.unwrapped:
-            self.unwrapped.append(step.kernel)
+        for ring, phases in launch.most_phases.items():
+            self.most_phases[ring] = max(self.most_phases.get(ring, 0), phases)
 
     def _doubt_the_unwritten(self, launch: LaunchState) -> None:
         self.sampled = True

@@ -290,7 +290,8 @@ class Mbarriers:
 
     def _note_ring(self, barrier: Mbarrier) -> None:
         launch = self._wave.launch
-        launch.most_phases = max(launch.most_phases or 0, barrier.phase)
+        ring = launch.findings.where(barrier.init)
+        launch.most_phases[ring] = max(launch.most_phases.get(ring, 0), barrier.phase)
 
     def _note_rings(self) -> None:
         for barrier in self._barriers.values():

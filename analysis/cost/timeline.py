@@ -25,7 +25,7 @@ def spans_of(launch: LaunchState, timing: Timing) -> tuple[Span, ...]:
     for (action, _, _, unit, _), op, times in zip(
         launch.trace.events, launch.trace.causes, timing.spans, strict=True
     ):
-        name = f"{op.opcode.split('.sync.aligned')[0][:40]}, line {op.place.caller or op.place.line}"
+        name = f"{op.opcode.split('.sync.aligned')[0][:80]}, line {op.place.caller or op.place.line}"
         for warp in np.flatnonzero(times[:, 1] > times[:, 0]).tolist():
             start, end = times[warp].tolist()
             if action == WORK:

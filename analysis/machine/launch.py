@@ -57,7 +57,9 @@ class LaunchState:
         self.reduced: set[int] = set()  # Regions that atomics have written.
         self.changers: dict[int, Op] = {}  # For a region, the first op that changed what it held.
         self.communicates = False  # Whether an atomic or a flag in global memory has steered a thread.
-        self.most_phases: int | None = None  # That any mbarrier completed.
+        self.most_phases: dict[
+            str, int
+        ] = {}  # Completed by any mbarrier of a ring, by where it is initialized.
 
     @property
     def work(self) -> int:

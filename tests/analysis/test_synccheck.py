@@ -86,3 +86,11 @@ def test_the_summary_says_when_a_ring_never_wrapped():
     rounds = READY % 64 + "for (int i = 0; i < $; ++i) { arrive(bar); wait(bar, i & 1); }"
     assert "never wrapped" in statements(rounds.replace("$", "1")).summary
     assert "never wrapped" not in statements(rounds.replace("$", "3")).summary
+
+
+def test_a_ring_that_wraps_does_not_speak_for_another():
+    second = "if (t == 0) init(bar + 1, 64); __syncthreads(); arrive(bar + 1); wait(bar + 1, 0);"
+    rounds = "for (int i = 0; i < 3; ++i) { arrive(bar); wait(bar, i & 1); }"
+    first = f"if (t == 0) init(bar, 64); __syncthreads(); {rounds}"
+    assert "never wrapped" not in statements(first).summary
+    assert "never wrapped" in statements(f"{first}\n{second}").summary
