@@ -1,5 +1,6 @@
 """Triton, launched as usual. It is given a driver that records launches instead of making them."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -28,6 +29,9 @@ from ..tracing.trace import current, is_candidate
 from .launcher import Kernel, kernel_in
 from .lines import relocated
 from .tensor_maps import encoded
+
+_MLIR_ERROR = re.compile(r"^(?:(\S+):(\d+):\d+: )?error: (.+)", re.MULTILINE)
+_PRINTED_BYTES = 1 << 20
 
 _STAGES = ("ttir", "ttgir", "llir")
 _FLOATS: dict[str, Any] = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16, "fp32": float, "fp64": float}
@@ -143,6 +147,20 @@ def _run(function: Any, *args: Any, **kwargs: Any) -> Any:
         raise Refusal(f"{function.__name__} cannot launch: {error}", kind="limit") from None
     except CompilationError as error:
         raise _refusal(error) from None
+    except RuntimeError as error:
+        if not (complaint := _MLIR_ERROR.search(_printed())):
+            raise
+        file, line, reason = complaint.groups()
+        message = f"the Triton kernel does not compile: {reason} ({error})"
+        raise Refusal(message, line=int(line) if line and is_candidate(file) else None) from None
+
+
+def _printed() -> str:
+    """A pass that fails says why only on standard error, which in a worker is a file."""
+    try:
+        return os.pread(2, _PRINTED_BYTES, 0).decode(errors="replace")
+    except OSError:
+        return ""
 
 
 def _compile(function: Any, *args: Any) -> Any:

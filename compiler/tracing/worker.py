@@ -17,6 +17,8 @@ from .blame import finding_for
 from .execution import trace_candidate
 from .trace import Trace
 
+_NO_DRIVER = "no NVIDIA GPU can be used here"  # What an exported operator says in a trace, which has no card.
+
 
 def warm_up() -> None:
     device.impersonate()
@@ -57,6 +59,8 @@ def reply_to(request: Request, path: Path) -> Reply:
                 plans.append(trace_candidate(path, trace, solution))
         except BaseException as error:  # SystemExit and KeyboardInterrupt are the candidate's too.
             failure = finding_for(error)
+            if _NO_DRIVER in failure.message:
+                trace.note_obstacle("it calls the CUDA driver itself")
         knobs, remarks = trace.knobs | knobs, remarks or trace.remarks
         listings += trace.listings
         obstacle = trace.obstacle if may_run_whole(solution) else None

@@ -51,7 +51,12 @@ def test_pointers_are_specialized_on_their_real_alignment():
 
 
 @pytest.mark.parametrize(
-    ("broken", "words"), [("tl.sum(missing)", "missing"), ("tl.arange(0, 3)", "power of 2")]
+    ("broken", "words"),
+    [
+        ("tl.sum(missing)", "missing"),
+        ("tl.arange(0, 3)", "power of 2"),
+        ('tl.inline_asm_elementwise("", "=r,r", [values], tl.float32, False, 3)', "packed_element"),
+    ],
 )
 def test_a_compile_error_is_placed(broken, words):
     finding = refusal_of(DOUBLE.replace("tl.sum(values)", broken))

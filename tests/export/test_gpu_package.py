@@ -9,7 +9,7 @@ import pytest
 import torch
 from device_jobs import contract_of, cuda_doubling
 from exporting import run_of
-from gating import warm_parts
+from gating import judged, warm_parts
 from gpu_double import Driver
 
 from shoal.orchestrator.export.proof import differences
@@ -66,3 +66,10 @@ def test_it_launches_on_new_tensors_each_time(record, tmp_path, monkeypatch, id,
     if id == 1:
         assert differences(tmp_path, record.contract(), record.candidate(1)) == []
         assert any("plans/0.json" in d for d in differences(tmp_path, record.contract(), record.candidate(2)))
+
+
+@warm_parts()
+def test_checking_its_own_export_with_no_card_is_incomplete(record, tmp_path):
+    export(record, 3, "modelnew", tmp_path / "model.py")
+    evaluation = judged(record.contract(), (tmp_path / "model.py").read_text())
+    assert evaluation.verdict == "incomplete" and "no_gpu" in {f.kind for f in evaluation.findings}
