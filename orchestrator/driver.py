@@ -109,6 +109,8 @@ def _start(
         )
         devices = settings.devices or (default_device_of(contract, ray, settings),)
         record_start(run, devices)
+        for ban in library.idle_bans:
+            run.journal.tell("warning", f"`banned` has {ban!r}, which matches no kernel of the zoo")
         bench = actors.kcoral(devices, token, settings.allow_unsandboxed)
         gate = Gate(
             contract, actors.examiners(contract, settings.fleet.seats, settings.allow_unsandboxed), bench

@@ -72,6 +72,7 @@ class Library:
         self._contract = contract
         self._zoo = Zoo(folders, contract.banned)
         self._zoo.entries = list(filter(shows, self._zoo.entries))
+        self.idle_bans = self._zoo.idle_bans
 
     @cached_property
     def _manual(self) -> Manual:
@@ -81,13 +82,18 @@ class Library:
     def relevant(self) -> list[Entry]:
         """Best match first. The rest of our own follow, since any of them shows the form of a candidate."""
         contract = self._contract
-        words = f"{contract.name} {contract.target} {contract.description}"
+        words = f"{contract.name} {contract.description}"
         operation = set(words_of(contract.name.removesuffix(LARGE)))
-        namesakes_first = sorted(self._zoo.search(words), key=lambda e: not operation <= {*words_of(e.name)})
+        found = self._zoo.search(words, contract.target)
+        namesakes_first = sorted(found, key=lambda e: not operation <= {*words_of(e.name)})
         matching = with_excerpt(namesakes_first, words)
-        entries = dict.fromkeys([*matching, *(entry for entry in self._zoo.entries if entry.is_candidate)])
-        # An agent copies from the first, and a candidate for another card would not even build.
-        return sorted(entries, key=lambda e: e.is_candidate and e.only_on not in (None, contract.target))
+        shortest = sorted((e for e in self._zoo.entries if e.is_candidate), key=lambda e: len(e.source))
+        return sorted(dict.fromkeys([*matching, *shortest]), key=self._is_foreign)
+
+    def _is_foreign(self, entry: Entry) -> bool:
+        """An agent copies from the first entry, and a candidate for another device would not even build."""
+        target, is_for_cpu = self._contract.target, "cpu" in words_of(f"{entry.name} {entry.summary}")
+        return entry.is_candidate and (entry.only_on not in (None, target) or is_for_cpu != (target == "cpu"))
 
     def zoo(self, words: str | None = None, name: str | None = None, function: str | None = None) -> str:
         if name:

@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -96,7 +97,11 @@ def _in_folder(folder: Path, prefix: str) -> Iterator[Entry]:
     if len(paths) > _MAX_USER_FILES:
         raise UsageError(f"the zoo folder {folder} has more than {_MAX_USER_FILES} source files")
     for path in paths:
-        source = read_text(folder / path)
+        try:
+            source = read_text(folder / path)
+        except UsageError as unreadable:
+            logging.getLogger(__name__).warning("left out of the zoo: %a", str(unreadable))
+            continue
         is_candidate = "\ndef run(" in source and re.search("shoal.compiler|triton", source) is not None
         if is_candidate or (prefix and source.strip()):
             yield Entry(

@@ -57,6 +57,7 @@ class Zoo:
         everything = all_entries(folders)
         forbidden = {entry.source for entry in everything if entry.is_banned(banned)}
         self.entries = [entry for entry in everything if entry.source not in forbidden]
+        self.idle_bans = [ban for ban in banned if not any(entry.is_banned([ban]) for entry in everything)]
 
     @cached_property
     def _techniques(self) -> list[str]:
@@ -78,8 +79,9 @@ class Zoo:
         )
         return Index(documents, weights=(6, 4, 1.5, 2, 1))
 
-    def search(self, words: str) -> list[Entry]:
-        scores, said = self._index.scores(words), set(with_meanings(words[:2000]))
+    def search(self, words: str, target: str = "") -> list[Entry]:
+        """A `target` reorders what the words match, and matches nothing by itself."""
+        scores, said = self._index.scores(words), set(with_meanings(f"{target} {words[:2000]}"))
 
         def rank(position: int) -> float:
             entry, fit = self.entries[position], _fit(self._machines[position], _MACHINES & said)

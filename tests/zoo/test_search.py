@@ -37,6 +37,13 @@ def test_a_prompt_shows_no_candidate_for_another_card(target, own, foreign):
     assert not [entry.name for entry in relevant[:20] if entry.is_candidate and foreign in entry.source]
 
 
+@pytest.mark.parametrize("name", ["matmul", "cpu_matmul"])
+def test_a_prompt_shows_candidates_for_its_own_kind_of_device(name):
+    contract = load_contract(name).model_copy(update={"banned": (name,)})
+    first = next(entry for entry in Library(contract).relevant if entry.is_candidate)
+    assert first.name.startswith("cpu_") == (contract.target == "cpu")
+
+
 def test_with_our_own_banned_a_prompt_shows_one_function_of_a_long_file():
     contract = load_contract("gdn_prefill")
     prompt = shown_for(contract.model_copy(update={"banned": ("gdn_prefill/chunked", "kda_*")}))

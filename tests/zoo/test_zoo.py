@@ -27,11 +27,19 @@ def test_any_text_is_a_query(words):
     assert set(ZOO.search(words)) <= set(ZOO.entries)
 
 
+def test_a_file_that_is_not_text_is_named_and_the_rest_are_kept(tmp_path, caplog):
+    (tmp_path / "blob.py").write_bytes(bytes(range(256))[2:] + b"\0")
+    (tmp_path / "mine.py").write_text('"""Zebra reduction."""\n')
+    assert Zoo([tmp_path]).search("zebra")[0].path.name == "mine.py"
+    assert "blob.py is not a text file" in caplog.text
+
+
 def test_a_banned_kernel_is_out_of_reach_under_any_name(tmp_path):
     ours = ZOO.search("softmax")[0]
     (tmp_path / "copy.py").write_text(ours.source)
     (tmp_path / "mine.py").write_text('"""Zebra reduction."""\n\n\ndef helper():\n    return 1\n')
-    zoo = Zoo([tmp_path], banned=["softmax", "flashattention"])
+    zoo = Zoo([tmp_path], banned=["softmax", "flashattention", "sofmax"])
+    assert zoo.idle_bans == ["sofmax"]
     assert not [
         entry for entry in zoo.entries if entry.source == ours.source or "flashattention" in entry.name
     ]
