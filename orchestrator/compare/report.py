@@ -101,6 +101,7 @@ class Report:
             return [named(standing.model_dump(mode="json")) for standing in standings]
 
         differences = [difference.model_dump(mode="json") for difference in self.differences]
+        is_priced = all(sample.usd is not None for sample in self.samples.values())
         return {
             "format": FORMAT,
             **self.conditions(),
@@ -117,8 +118,8 @@ class Report:
                 for s in self.samples.values()
                 if s.faults or s.status == "fault"
             ],
-            "usd": sum(sample.spent.usd for sample in self.samples.values()),
-            "lost_usd": self.lost_usd,
+            "usd": sum(sample.spent.usd for sample in self.samples.values()) if is_priced else None,
+            "lost_usd": self.lost_usd if is_priced else None,
         }
 
 

@@ -135,5 +135,7 @@ def test_each_level_has_figures_of_its_own():
 
 
 def test_a_model_with_no_price_has_no_dollars():
-    (a,) = report({"a": {"p": [1.0]}}, replaced=[sample("a", "p", 0, 1.0, usd=None)]).standings
+    unpriced = report({"a": {"p": [1.0]}}, replaced=[sample("a", "p", 0, 1.0, usd=None)])
+    (a,) = unpriced.standings
+    assert unpriced.as_json()["usd"] is None
     assert (a.usd, a.usd_per_solved, a.score_by_usd, a.tokens_per_solved) == (None, None, (), 1000)
