@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from .options import Json, Unsandboxed
-from .terminal import PASSED, REJECTED, emit, say
+from .terminal import PASSED, REJECTED, command, emit, say
 
 
 def new(
@@ -46,6 +46,6 @@ def new(
         if not draft.weaknesses:
             say(
                 "Its gate rejects lazy answers and accepts an honest reordering. "
-                f"Next: shoal run {draft.path}"
+                f"Next: {command('shoal', 'run', draft.path)}"
             )
     raise Exit(REJECTED if draft.weaknesses else PASSED)

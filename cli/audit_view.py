@@ -9,7 +9,7 @@ from ..orchestrator.audit.contributions import Contribution, Shown
 from ..orchestrator.audit.report import Report
 from ..orchestrator.audit.resemblance import Match, Span
 from ..plan.signature import describe
-from .terminal import counted, table
+from .terminal import clipped, command, counted, table
 from .views import ESTIMATED
 
 _DETAILS = 12
@@ -89,7 +89,7 @@ def _step(step: Contribution) -> tuple[object, ...]:
         "-" if step.gain is None else f"{step.gain - 1:+.1%}",
         "unpriced" if step.usd is None else f"${step.usd:.4f}" if step.usd else "-",
         f"{step.device_s:.1f}",
-        step.note[:80],
+        clipped(step.note, 80),
     )
 
 
@@ -107,7 +107,7 @@ def _shown(shown: Shown, parents: Sequence[int]) -> Iterator[str]:
     given = f"; the source and result of {' and '.join(map(str, parents))}" if parents else ""
     yield f"a prompt of {shown.prompt_characters:,} characters{given}; {_WEB[shown.web_tools]}"
     yield f"zoo kernels: {', '.join(shown.zoo) or 'none'}"
-    yield from (f"note {id}: {text[:200]}" for id, text in shown.notes.items())
+    yield from (f"note {id}: {clipped(text, 200)}" for id, text in shown.notes.items())
     if shown.tool_calls:
         yield f"its calls: {', '.join(f'{name} x{count}' for name, count in shown.tool_calls.items())}"
 
@@ -140,4 +140,4 @@ def _closing(report: Report, bundle: Path | None) -> Iterator[str]:
     if report.timing == "estimated":
         yield ESTIMATED
     if bundle and report.id is not None:
-        yield f"Wrote {bundle}. To audit it: shoal audit {bundle} {report.id}"
+        yield f"Wrote {bundle}. To audit it: {command('shoal', 'audit', bundle, report.id)}"

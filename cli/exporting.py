@@ -10,6 +10,7 @@ from .options import Json, RunDir, Unsandboxed
 from .terminal import INCOMPLETE, PASSED, REJECTED, complain, emit, say, table
 
 if TYPE_CHECKING:
+    from ..orchestrator.export.timing import CallTiming
     from ..orchestrator.export.writing import Exported
 
 
@@ -67,8 +68,16 @@ def _show(exported: "Exported") -> None:
                 f"{row.latency_us:.1f} us",
                 f"{row.baseline_us:.1f} us",
                 "{:.2f}x measured ({:.2f} to {:.2f})".format(row.speedup, *row.interval),
-                "SLOWER than the baseline" if row.slower else "",
+                _remark(row),
             )
             for row in exported.rows
         )
         say(table(("row", "operator", "baseline", "speedup", ""), rows))
+        say("Times are medians. The speedup comes from the ratios of pairs, so it need not equal theirs.")
+
+
+def _remark(row: "CallTiming") -> str:
+    low, high = row.interval
+    if low <= 1 <= high:
+        return f"{'SLOWER, though ' * row.slower}within the noise"
+    return "SLOWER than the baseline" if row.slower else ""

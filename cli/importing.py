@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Exit, Option
 
 from .options import Json, Unsandboxed
-from .terminal import INCOMPLETE, PASSED, REJECTED, counted, emit, say
+from .terminal import INCOMPLETE, PASSED, REJECTED, command, counted, emit, say
 
 if TYPE_CHECKING:
     from ..contracts.importers import Imported
@@ -58,7 +58,7 @@ def import_suite(
         counts = ", ".join(f"{n} {status}" for status, n in Counter(r.status for r in results).most_common())
         say(f"{counted(len(results), 'problem')}: {counts}.")
         if first := next((result for result in results if result.status == "ok"), None):
-            say(f"Next: shoal check SOLUTION -c {first.path}")
+            say(f"Next: {command('shoal', 'check', 'SOLUTION', '-c', first.path)}")
     if not any(result.path for result in results):
         raise Exit(REJECTED)
     raise Exit(INCOMPLETE if any(result.status == "unsupported" for result in results) else PASSED)

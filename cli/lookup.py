@@ -6,7 +6,7 @@ from typer import Argument, Context, Exit, Option, Typer
 
 from . import adopting
 from .options import Json, RunDir, Unsandboxed, ZooFolders
-from .terminal import PASSED, REJECTED, emit, say, table
+from .terminal import PASSED, REJECTED, counted, emit, say, table
 
 contracts = Typer(rich_markup_mode=None)
 zoo = Typer(help="Search and read the example kernels.", no_args_is_help=True, rich_markup_mode=None)
@@ -99,7 +99,7 @@ def isa(words: Words, json: Json = False) -> None:
     if words[0] == "fetch" and len(words) <= 2:
         count = fetch(*words[1:])
         kept = {"sections": count, "path": stored_manual()}
-        return emit(kept) if json else say(f"Kept {count} sections in {stored_manual()}")
+        return emit(kept) if json else say(f"Kept {counted(count, 'section')} in {stored_manual()}")
     if not json:
         return say(manual().answer(" ".join(words)))
     for section in manual().search(" ".join(words))[:5]:

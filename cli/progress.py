@@ -16,7 +16,7 @@ from ..orchestrator.stopping import Stop
 from ..runs.reader import Reader
 from ..runs.rows import Candidate, Event, Spend
 from . import views
-from .terminal import INCOMPLETE, PASSED, REJECTED, USAGE, complain, counted, emit, harmless, say
+from .terminal import INCOMPLETE, PASSED, REJECTED, USAGE, clipped, complain, counted, emit, harmless, say
 
 _FRONTIER_SHOWN = 12
 _TROUBLE = {
@@ -72,7 +72,7 @@ def _opening(contract: Contract, settings: Settings, spent: Spend) -> str:
 
 def _line(candidate: Candidate) -> str:
     origin = f"{candidate.move} {views.parents_of(candidate)}".removesuffix(" -")
-    remark = " ".join(views.remark_on(candidate).split())[:80]
+    remark = clipped(" ".join(views.remark_on(candidate).split()), 80)
     mark = "*" if candidate.promoted else " "
     return f"{candidate.id:4} {candidate.agent:9} {origin:10} {views.result_of(candidate):16} {mark} {remark}"
 

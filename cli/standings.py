@@ -17,7 +17,7 @@ from ..orchestrator.compare.request import Request
 from ..orchestrator.compare.sample import Sample
 from ..orchestrator.stopping import Stop
 from ..runs.pages.sheet import Table
-from .terminal import INCOMPLETE, PASSED, USAGE, complain, counted, emit, harmless, say, table
+from .terminal import INCOMPLETE, PASSED, USAGE, clipped, complain, counted, emit, harmless, say, table
 
 _REMARK_CHARACTERS = 100
 
@@ -71,7 +71,9 @@ def _line(sample: Sample, progress: Progress) -> str:
         result = f"{timed.speedup:.3f}x {timed.cell.timing}"
     else:
         result = "correct, not timed" if sample.correct else f"{sample.cause}: {sample.message}"
-    result = " ".join(result.split())[:_REMARK_CHARACTERS] + (" unanalyzed" if sample.unanalyzed else "")
+    result = clipped(" ".join(result.split()), _REMARK_CHARACTERS) + (
+        " unanalyzed" if sample.unanalyzed else ""
+    )
     return (
         f"{progress.done:4}/{progress.planned}  {sample.model}  {sample.problem} #{sample.repeat}  {result}"
     )

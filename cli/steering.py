@@ -9,7 +9,7 @@ from typer import Argument, Context, Exit, Option
 
 from ..sandbox.errors import UsageError
 from .options import Json, RunDir, Templates, ZooFolders
-from .terminal import INCOMPLETE, complain, emit, say, status_of
+from .terminal import INCOMPLETE, command, complain, emit, say, status_of
 
 _PERSON_TOKENS = 100_000
 
@@ -100,8 +100,8 @@ def workspace(
         return emit({"workspace": out, "parents": parents})
     say(f"Read {out / 'PROMPT.md'}, and work on {out / 'candidate.py'}.")
     if shown.run:
-        named = "".join(f" --parent {id}" for id in parents)
-        say(f"Hand it in with: shoal submit {subject} {out / 'candidate.py'}{named}")
+        named = (word for id in parents for word in ("--parent", id))
+        say(f"Hand it in with: {command('shoal', 'submit', subject, out / 'candidate.py', *named)}")
 
 
 def tool(

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from itertools import repeat
@@ -54,6 +55,15 @@ def _padded(column: list[str]) -> Iterable[str]:
     """A long column repeats itself, so each distinct cell is cleaned once."""
     cleaned = {cell: " ".join(harmless(cell).split()) for cell in set(column)}
     return map(str.ljust, map(cleaned.__getitem__, column), repeat(max(map(len, cleaned.values()))))
+
+
+def clipped(text: str, characters: int) -> str:
+    return text if len(text) <= characters else f"{text[: characters - 3].rstrip()}..."
+
+
+def command(*words: object) -> str:
+    """A line that can be pasted into a shell."""
+    return shlex.join(map(str, words))
 
 
 def counted(count: int, noun: str) -> str:

@@ -12,7 +12,7 @@ from ..prompts.reading import speedup_of
 from ..runs.briefs import Brief, Scoring
 from ..runs.queries import Queries
 from ..runs.rows import Candidate, Summary
-from .terminal import table
+from .terminal import clipped, table
 
 if TYPE_CHECKING:
     from ..contracts import Contract
@@ -104,7 +104,10 @@ def parents_of(candidate: Summary | Brief) -> str:
 def candidates_text(candidates: Iterable[Candidate | Brief]) -> str:
     return table(
         ("id", "parents", "agent", "move", "result", "change"),
-        ((c.id, parents_of(c), c.agent, c.move, result_of(c), remark_on(c)[:100]) for c in candidates),
+        (
+            (c.id, parents_of(c), c.agent, c.move, result_of(c), clipped(remark_on(c), 100))
+            for c in candidates
+        ),
     )
 
 

@@ -4,6 +4,7 @@ import fcntl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from ..sandbox.errors import UsageError
@@ -44,7 +45,11 @@ class RunFolder:
 
     def require_run(self) -> None:
         if not self.record.is_file():
-            raise UsageError(f"{self.path} holds no run (it has no {self.record.name})")
+            below = sorted(
+                str(record.parent) for record in islice(self.path.glob(f"*/{self.record.name}"), 5)
+            )
+            hint = f"; runs in it include {', '.join(below)}" if below else ""
+            raise UsageError(f"{self.path} holds no run (it has no {self.record.name}){hint}")
 
     @contextmanager
     def locked(self) -> Iterator[None]:
