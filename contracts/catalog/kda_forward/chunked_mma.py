@@ -48,7 +48,10 @@ def load_one(pointer):
 
 
 def load_four(pointer):
-    words = emit("ld.global.nc.v2.b32", "uint32", pointer, count=2)
+    return unpacked(emit("ld.global.nc.v2.b32", "uint32", pointer, count=2))
+
+
+def unpacked(words):
     halves = (half for word in words for half in (word << txl.uint32(16), word & txl.uint32(0xFFFF0000)))
     return [txl.reinterpret("float32", half) for half in halves]
 
@@ -75,6 +78,19 @@ def multiply(square, a, b):
     for half in range(2):
         part = square[4 * half : 4 * half + 4]
         txl.ptx[MMA](*part, *a, *b[2 * half : 2 * half + 2], *part)
+
+
+def split(values):
+    """As the sum of two bfloat16 operands: what rounding keeps, and what it loses."""
+    high = packed(*values)
+    return high, packed(*(value - kept for value, kept in zip(values, unpacked(high), strict=True)))
+
+
+def multiply_finely(square, a, b):
+    """To 16 bits. With keys that nearly repeat, the terms of a chunk's sums all but cancel."""
+    (a_high, a_low), (b_high, b_low) = split(a), split(b)
+    for operands in ((a_low, b_high), (a_high, b_low), (a_high, b_high)):
+        multiply(square, *operands)
 
 
 def zeros():
@@ -175,7 +191,7 @@ def kda(tokens, heads, sequences):
         def as_columns(chunk, which):
             cells = ([chunk, which, lane // 4 + i, lane % 4 * 2 + j] for i in (0, 8) for j in (0, 8))
             pairs = (emit("ld.shared.v2.f32", "float32", squares.ptr_to(cell), count=2) for cell in cells)
-            return packed(*(value for pair in pairs for value in pair))
+            return [value for pair in pairs for value in pair]
 
         def walk(chunk, first, state):
             """In these squares the rows are value channels and the columns tokens."""
@@ -186,11 +202,11 @@ def kda(tokens, heads, sequences):
                 multiply(answers, rounded, by_column(chunk, QUERIES, channel))
             places = [(first + t, top + row) for row, t in map(place, range(8))]
             targets = [load_one(v.ptr_to([txl.min(token, end - 1), head, row])) for token, row in places]
-            errors = packed(*(target - known for target, known in zip(targets, recalled, strict=True)))
-            multiply(updates, errors, as_columns(chunk, SOLVED))
+            errors = [real(target - known) for target, known in zip(targets, recalled, strict=True)]
+            multiply_finely(updates, errors, as_columns(chunk, SOLVED))
+            multiply_finely(answers, updates, as_columns(chunk, ANSWERS))
             updates = packed(*updates)
 
-            multiply(answers, updates, as_columns(chunk, ANSWERS))
             for (token, row), answer in zip(places, answers, strict=True):
                 bits = emit("cvt.rn.bf16.f32", "uint16", scale * answer)
                 with txl.If(token < end), txl.Then():
