@@ -2,12 +2,13 @@
 
 import os
 import sys
+from typing import Annotated
 
 import typer
 
 from ..sandbox.errors import MachineFault, UsageError
 from . import auditing, comparing, exporting, importing, judging, lookup, reading, running, steering, viewing
-from .terminal import INCOMPLETE, USAGE, complain
+from .terminal import INCOMPLETE, USAGE, complain, say
 
 app = typer.Typer(
     help="Fleets of agents that write fast GPU kernels, and keep only what they can prove.",
@@ -17,6 +18,22 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        say(f"shoal {version('shoal')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
 
 for command in (
     running.run,

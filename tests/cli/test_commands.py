@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,11 @@ def test_check_reads_files_as_people_save_them_and_rejects_if_any_is_rejected(tm
         [],
     )
     assert racy["findings"][0]["kind"] == "race" and "racy.py:" in racy["findings"][0]["message"]
+
+
+def test_the_version_needs_no_command():
+    done = shoal("--version")
+    assert (done.returncode, done.stdout) == (0, f"shoal {version('shoal')}\n")
 
 
 def test_bench_labels_its_estimate():
