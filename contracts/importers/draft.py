@@ -22,6 +22,10 @@ class Unsupported(Exception):
     """Why a problem has no contract."""
 
 
+class Exhausted(Unsupported):
+    """Its code ran out of time or memory."""
+
+
 class Cost(Record):
     """Of one pass. Sizes are in elements."""
 

@@ -1,6 +1,7 @@
 """Runs a problem's code, always in the sandbox: to draft its contract, and to screen it."""
 
 import json
+import re
 import tempfile
 import threading
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from ...sandbox.errors import MachineFault
 from ..contract import Contract, as_yaml
 from ..load import contract_from
 from ..oracle import WORKER
-from .draft import Draft, Unsupported, memory_bytes
+from .draft import Draft, Exhausted, Unsupported, memory_bytes
 from .shelf import CONTRACT_FILE
 from .terms import Options
 
@@ -20,6 +21,7 @@ MODULES = f"{__package__}.modules.worker"
 DEFINITIONS = "shoal.contracts.reference.definitions"
 
 _SCREENER = f"{__package__}.screener"
+_NO_MEMORY = re.compile("can't allocate memory|more memory than this host has")
 # Else each tensor is mapped afresh, and page faults take longer than the arithmetic.
 _FEW_PAGE_FAULTS = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
@@ -49,10 +51,11 @@ class Inspector:
             raise MachineFault("the import was stopped")
         if outcome.reply is None:
             last_words = outcome.output.strip().rpartition("\n")[2][-300:]
-            raise Unsupported(f"its process {outcome.detail}{': ' * bool(last_words)}{last_words}")
+            kind = Exhausted if outcome.failure in ("timeout", "memory") else Unsupported
+            raise kind(f"its process {outcome.detail}{': ' * bool(last_words)}{last_words}")
         reply = json.loads(outcome.reply)
         if "error" in reply:
-            raise Unsupported(reply["error"])
+            raise (Exhausted if _NO_MEMORY.search(reply["error"]) else Unsupported)(reply["error"])
         return reply["answer"]
 
     def weaknesses(self, draft: Draft) -> list[str]:

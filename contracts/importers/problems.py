@@ -3,7 +3,7 @@
 from ..contract import Contract
 from ..frozen import names_defined, parsed
 from ..text import read_text
-from .draft import Draft, Unsupported, headed
+from .draft import Draft, Exhausted, Unsupported, headed
 from .entries import Entry
 from .inspector import MODULES, Inspector, contract_of
 from .verdict import Verdict, judged
@@ -26,12 +26,15 @@ class ProblemImport:
         origin = {"name": entry.file.stem, "level": entry.level, "problem_id": entry.problem_id}
         draft = headed(Draft.model_validate(answer), entry.name, options, suite=entry.suite, **origin)
         terms = {"mode": draft.fields["origin"]["mode"], "precision": options.precision}
-        if excess := draft.cost.excess(options):
-            contract_of(draft)
-            remedy = "lower --shrink-mib" if options.shrink else "use --shrink"
-            reason = f"too large to screen here: {excess}; {remedy}, or raise --memory-gib and --seconds"
-            return Verdict(draft, {"status": "unsupported", "reason": reason, "too_large": True, **terms})
-        return judged(draft, inspector.weaknesses(draft), [], screened_at=draft.screened, **terms)
+        if not (excess := draft.cost.excess(options)):
+            try:
+                return judged(draft, inspector.weaknesses(draft), [], screened_at=draft.screened, **terms)
+            except Exhausted as error:  # The cost does not foresee an operator's own scratch memory.
+                excess = str(error)
+        contract_of(draft)
+        remedy = "lower --shrink-mib" if options.shrink else "use --shrink"
+        reason = f"too large to screen here ({remedy}, or raise --memory-gib and --seconds): {excess}"
+        return Verdict(draft, {"status": "unsupported", "reason": reason, "too_large": True, **terms})
 
 
 def problem_text(contract: Contract) -> str:

@@ -130,6 +130,13 @@ def test_a_problem_too_large_to_screen_keeps_its_sizes_until_it_is_shrunk(
     assert f"width = {row.axes['width']}\n" in problem_text(contract)
 
 
+def test_a_problem_whose_hunger_shows_only_in_screening_is_too_large_as_well(imported, tmp_path):
+    hungry = "if x.dtype == torch.float64:\n    bytearray(1 << 50)\nreturn x.tanh()"
+    write(tmp_path, {"hungry.py": problem(hungry)})
+    result = imported(tmp_path / "hungry.py", tmp_path / "out")["hungry"]
+    assert (result.status, result.too_large) == ("unsupported", True) and load_contract(result.path).rows
+
+
 def test_a_problem_that_hangs_is_stopped(imported, tmp_path):
     write(tmp_path, {"hangs.py": f"import time\ntime.sleep(600)\n{AFFINE}"})
     result = imported(tmp_path / "hangs.py", tmp_path / "out", seconds=0.5)["hangs"]
