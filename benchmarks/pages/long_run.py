@@ -24,6 +24,10 @@ from invented_runs import search, write_run
 from shoal_command import SHOAL
 
 PLOTTED = "() => document.querySelectorAll('.plot .scatterlayer .trace:first-child').length == 2"
+# The page tells, because a question would wait for Plotly to load.
+ANNOUNCE = """(function look() {
+    document.querySelector('.family .best') ? console.log('drawn') : requestAnimationFrame(look);
+})()"""
 
 
 def cpu_s() -> float:
@@ -67,8 +71,11 @@ def new_tab(browser: Browser) -> Page:
 
 
 def opening(name: str, page: Page, address: str) -> Iterator[str | None]:
+    page.add_init_script(ANNOUNCE)
     yield None
-    page.goto(address, wait_until="commit")
+    with page.expect_console_message(lambda said: said.text == "drawn"):
+        page.goto(address, wait_until="commit")
+    yield f"{name}: opening it, all but the plots"
     page.wait_for_function(PLOTTED, polling=50)
     yield f"{name}: opening it, plots included"
     yield None

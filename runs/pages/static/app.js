@@ -5,7 +5,7 @@ import { folderView } from "./folder.js";
 import { moment } from "./format.js";
 import { overviewView } from "./overview.js";
 import { masthead, notice } from "./parts.js";
-import { loadPlotly, releasePlots } from "./plots.js";
+import { releasePlots } from "./plots.js";
 import { Run } from "./run.js";
 import { site } from "./source.js";
 
@@ -66,7 +66,6 @@ async function follow() {
   }
 }
 
-if (site.served) loadPlotly(); // While the server reads the run.
 history.scrollRestoration = "manual";
 addEventListener("hashchange", show);
 show().then(() => site.served && follow());

@@ -9,6 +9,8 @@ let library;
 const pause = () => new Promise((resolve) => setTimeout(resolve));
 
 async function load() {
+  // A hidden tab paints no frame, so it does not wait long for one.
+  await new Promise((resolve) => [requestAnimationFrame(resolve), setTimeout(resolve, 200)]);
   await pause();
   const script = h("script");
   if (isEmbedded("plotly")) {
@@ -19,7 +21,7 @@ async function load() {
   await new Promise((onload, onerror) => document.head.append(Object.assign(script, { onload, onerror })));
 }
 
-export function loadPlotly() {
+function loadPlotly() {
   return (library ??= load());
 }
 

@@ -28,17 +28,24 @@ export class Run {
   }
 
   async #fetch() {
-    const overview = await source.overview(this.key);
     const known = this.overview;
+    // The server writes each page while the browser reads the one before.
+    let [overview, page] = await Promise.all([source.overview(this.key), known ? null : this.#after(this.lastId)]);
     if (known && (known.first_commit !== overview.first_commit || overview.last_id < known.last_id)) this.forget();
-    while (this.lastId < overview.last_id) {
-      const page = await source.roll(this.key, this.lastId);
-      if (!page.id.length) break;
+    if (!page?.id.length && this.lastId < overview.last_id) page = await this.#after(this.lastId);
+    while (page?.id.length) {
+      const last = page.id.reduce((a, b) => Math.max(a, b));
+      const next = last < overview.last_id ? this.#after(last) : null;
       this.#add(page);
+      page = await next;
     }
     this.overview = overview;
     this.best = this.byId.get(overview.progress.at(-1)?.id);
     this.line = this.best ? this.ancestry(this.best) : new Set();
+  }
+
+  #after(id) {
+    return source.roll(this.key, id);
   }
 
   #add(page) {
