@@ -1,9 +1,9 @@
 """What `shoal run` prints while it works, and when it ends."""
 
-import shlex
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from rich.console import Console
 from rich.live import Live
@@ -16,7 +16,19 @@ from ..orchestrator.stopping import Stop
 from ..runs.reader import Reader
 from ..runs.rows import Candidate, Event, Spend
 from . import views
-from .terminal import INCOMPLETE, PASSED, REJECTED, USAGE, clipped, complain, counted, emit, harmless, say
+from .terminal import (
+    INCOMPLETE,
+    PASSED,
+    REJECTED,
+    USAGE,
+    clipped,
+    command,
+    complain,
+    counted,
+    emit,
+    harmless,
+    say,
+)
 
 _FRONTIER_SHOWN = 12
 _TROUBLE = {
@@ -106,20 +118,20 @@ def _close(settings: Settings, ended: Ended, *, json: bool) -> int:
     elif spent.candidates or ended.reason not in _TROUBLE:
         resume = "The same command resumes." if ended.reason in _TROUBLE else f"It stopped because {why}."
         say(f"\n{_spent(spent)}. {resume}")
-        _summarize(record, best, shlex.quote(str(settings.out)))
+        _summarize(record, best, settings.out)
     return _TROUBLE.get(ended.reason, REJECTED if best is None else PASSED)
 
 
-def _summarize(record: Reader, best: int | None, folder: str) -> None:
+def _summarize(record: Reader, best: int | None, folder: Path) -> None:
     if unconfirmed := record.unconfirmed_usd():
         say(f"Of that, ${unconfirmed:.4f} is the most that calls with no reported cost can have cost.")
     if unpriced := record.unpriced_calls():
         say(f"The dollars leave out {counted(unpriced, 'call')} with no known price; see --price.")
     say(f"\nFrontier\n{views.frontier_text(views.frontier_places(record)[:_FRONTIER_SHOWN])}")
     if best is None:
-        return say(f"For the reasons: shoal candidates {folder} --json")
+        return say(f"For the reasons: {command('shoal', 'candidates', folder, '--json')}")
     family = record.lineage(best)
     say(f"\nAncestry of the best\n{views.candidates_text(family)}\n")
     if family[-1].timing == "estimated":
         say(views.ESTIMATED)
-    say(f"Its source: git -C {folder}/repo.git show candidate-{best}:candidate.py")
+    say("Its source: " + command("git", "-C", folder / "repo.git", "show", f"candidate-{best}:candidate.py"))
