@@ -57,9 +57,8 @@ class LaunchState:
         self.reduced: set[int] = set()  # Regions that atomics have written.
         self.changers: dict[int, Op] = {}  # For a region, the first op that changed what it held.
         self.communicates = False  # Whether an atomic or a flag in global memory has steered a thread.
-        self.most_phases: dict[
-            str, int
-        ] = {}  # Completed by any mbarrier of a ring, by where it is initialized.
+        # The most that any mbarrier of a ring completed, by where the ring is initialized.
+        self.most_phases: dict[str, int] = {}
 
     @property
     def work(self) -> int:
