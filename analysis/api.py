@@ -1,6 +1,5 @@
 """Runs a Plan on given inputs, with or without the checkers."""
 
-import gc
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,11 +17,12 @@ from .buffers import held_bytes
 from .machine.findings import Findings
 from .machine.flow import has_rings
 from .machine.launch import Conditions
-from .machine.paging import PAGED_BYTES
+from .machine.paging import Collector
 from .replay import Replay
 from .report import Report
 
 _RINGS_NAMED = 4
+_collector = Collector()
 
 
 def analyze(
@@ -43,8 +43,7 @@ def analyze(
     """
     if (needed := held_bytes(plan, inputs)) > budget.buffer_bytes:
         return _too_large(plan, inputs, needed, budget)
-    if any(buffer.nbytes > PAGED_BYTES for buffer in plan.buffers):
-        gc.collect()  # Earlier replays are cycles of few objects that hold many pages, so Python would wait.
+    _collector.collect_if_grown()
     deadline = time.monotonic() + budget.seconds
     conditions = Conditions(
         budget, Findings(source, filename), checkers, deadline, reruns.POISON, sample, seed

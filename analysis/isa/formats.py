@@ -10,13 +10,9 @@ from ..machine.raw import compiled, fused
 from .table import Array
 
 ROUNDINGS = "rn rz rm rp"
-TO_INTEGER = {
-    "rn": np.rint,
-    "rz": np.trunc,
-    "rm": np.floor,
-    "rp": np.ceil,
-    "rna": lambda x: np.copysign(np.floor(np.abs(x) + 0.5), x),
-}
+TO_INTEGER = {"rn": np.rint, "rz": np.trunc, "rm": np.floor, "rp": np.ceil}
+_MODES = (*TO_INTEGER, "rna")
+_RN, _RZ, _RM, _RP, _RNA = range(len(_MODES))
 
 
 @dataclass(frozen=True)
@@ -55,25 +51,50 @@ class Format:
     def encode(self, x: Array, rounding: str = "rn", *, finite: bool = False) -> Array:
         direct = x.dtype == np.float32 or self.dtype.kind == "f"
         if self.dtype != np.float64 and not (rounding == "rn" and direct and self is not TF32):
-            x = self._rounded(x.astype(np.float64), rounding)
+            x = self._rounded(x, rounding)
         if finite:
             x = np.clip(x, -self.largest, self.largest)
         stored = x.astype(self.dtype).view(self.storage)
-        if self.dtype != np.float64 and (is_nan := np.isnan(x)).any():
+        if self.dtype != np.float64 and np.count_nonzero(is_nan := np.isnan(x)):
             stored.view(f"u{self.storage.itemsize}")[is_nan] = self.nan
         return stored
 
     def flush(self, x: Array) -> Array:
         """Subnormal numbers become zeros of the same sign."""
-        tiny = np.abs(x) < self.smallest_normal
-        return np.where(tiny, np.copysign(0, x), x) if tiny.any() else x
+        flushed = np.array(x, order="C")
+        return flushed if _flush(flushed.reshape(-1), self.smallest_normal) else x
 
     def _rounded(self, x: Array, rounding: str) -> Array:
-        step = np.frexp(np.maximum(np.abs(x), self.smallest_normal))[1] - 1 - self.fraction_bits
-        rounded = np.ldexp(TO_INTEGER[rounding](np.ldexp(x, -step)), step)
-        inward = {"rz": True, "rm": x > 0, "rp": x < 0}.get(rounding, False) & np.isfinite(x)
-        beyond = np.copysign(np.where(inward, self.largest, np.inf), x)
-        return np.where(np.abs(rounded) > self.largest, beyond, rounded)
+        rounded, limits = x.astype(np.float64, order="C"), (self.smallest_normal, self.largest)
+        _round(rounded.reshape(-1), _MODES.index(rounding), self.fraction_bits, *limits)
+        return rounded
+
+
+@compiled
+def _flush(x: Array, smallest_normal: float) -> int:
+    count = 0
+    for i in range(len(x)):
+        if 0 < abs(x[i]) < smallest_normal:
+            x[i] *= 0
+            count += 1
+    return count
+
+
+@compiled
+def _round(x: Array, mode: int, fraction_bits: int, smallest_normal: float, largest: float) -> None:
+    for i in range(len(x)):
+        size = abs(x[i])
+        if np.isfinite(size):
+            exponent = np.float64(max(size, smallest_normal)).view(np.int64) >> 52
+            step = np.int64(exponent - fraction_bits << 52).view(np.float64)
+            is_inward = mode == _RZ or mode == (_RM if x[i] > 0 else _RP)
+            if mode == _RN:
+                size = step * np.rint(size / step)
+            elif mode == _RNA:
+                size = step * np.floor(size / step + 0.5)
+            else:
+                size = step * (np.floor(size / step) if is_inward else np.ceil(size / step))
+            x[i] = np.copysign(size if size <= largest else largest if is_inward else np.inf, x[i])
 
 
 def _format(name: str, storage: str, fraction_bits: int, nan: int) -> Format:
@@ -99,13 +120,21 @@ FORMATS = {
 
 def exact_sum(a: Array, b: Array, rounding: str) -> Array:
     """The float64 sum, rounded to odd, so that a second rounding to a narrower format is the right one."""
-    total = a + b
-    part = total - a
-    error = (a - (total - part)) + (b - part)
-    inexact = (error != 0) & np.isfinite(total) & (total.view(np.uint64) & 1 == 0)
-    total = np.where(inexact, np.nextafter(total, np.copysign(np.inf, error)), total)
-    # Rounding down, opposite numbers cancel to minus zero.
-    return np.where(total == 0, -(-a - b), total) if rounding == "rm" else total
+    total = np.empty(a.shape)
+    _sum_to_odd(a.ravel(), b.ravel(), total.reshape(-1), rounding == "rm")
+    return total
+
+
+@compiled
+def _sum_to_odd(a: Array, b: Array, total: Array, rounds_down: bool) -> None:
+    for i in range(len(total)):
+        total[i] = nearest = a[i] + b[i]
+        part = nearest - a[i]
+        error, bits = (a[i] - (nearest - part)) + (b[i] - part), np.float64(nearest).view(np.int64)
+        if error != 0 and abs(nearest) < np.inf and not bits & 1:
+            total[i] = np.int64(bits + (1 if (error > 0) == (nearest > 0) else -1)).view(np.float64)
+        elif nearest == 0 and rounds_down and (np.signbit(a[i]) or np.signbit(b[i])):
+            total[i] = -0.0  # Rounding down, opposite numbers cancel to minus zero.
 
 
 @compiled

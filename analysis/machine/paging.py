@@ -1,10 +1,13 @@
 """Large buffers, of which only the pages that a replay touches exist."""
 
+import gc
 import mmap
+import os
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from ...sandbox.linux.tree import resident_bytes
 from . import regions as r
 from .raw import compiled, peek
 
@@ -12,6 +15,7 @@ PAGED_BYTES = 16 << 20  # Smaller buffers are made whole.
 _SHIFT = 16
 PAGE_BYTES = 1 << _SHIFT
 _NO_RESERVE = 0x4000  # mmap.MAP_NORESERVE, from Python 3.13.
+_STALE_BYTES = 256 << 20
 
 
 def sparse_zeros(count: int) -> np.ndarray:
@@ -58,6 +62,19 @@ class PagedRegion(r.Region):
 
     def _span(self, page: int) -> slice:
         return slice(page << _SHIFT, min(page + 1 << _SHIFT, self.data.size))
+
+
+class Collector:
+    """Earlier replays are cycles of few objects that hold many pages, so Python would wait to free them."""
+
+    _least_bytes = 0  # That the process has held since the last collection.
+
+    def collect_if_grown(self) -> None:
+        """A collection takes longer than a small replay."""
+        self._least_bytes = min(self._least_bytes, held := resident_bytes(os.getpid()))
+        if held > self._least_bytes + _STALE_BYTES:
+            gc.collect()
+            self._least_bytes = resident_bytes(os.getpid())
 
 
 def bring_in(space: r.AddressSpace, places: np.ndarray) -> None:
