@@ -8,6 +8,7 @@ from ..machine.collective import Collective, Exchange, ballots, teams
 from ..machine.decoder import Decoder
 from ..machine.lanes import FULL_MASK, Lanes, run_starts
 from ..machine.op import Op, Run
+from ..machine.raw import compiled
 from ..machine.wave import Wave
 from ..ptx.syntax import Operand
 from .floating import extreme
@@ -33,23 +34,35 @@ def warp_barrier(d: Decoder) -> Run:
     return _collective(d, d.expect(1)[0], [], [], exchange)
 
 
-@instruction("shfl.sync", "b32", "shared", mode="! up down bfly idx")
+_SHUFFLES = "up", "down", "bfly", "idx"
+_UP, _DOWN, _BUTTERFLY, _INDEX = range(len(_SHUFFLES))
+
+
+@compiled
+def _shuffle(index: Array, selectors: Array, limits: Array, mode: int, moved: Array, valid: Array) -> None:
+    """The low five bits of `moved` are the source lane. In whole warps, it is that lane's position."""
+    for i in range(len(index)):
+        lane, b, segment = index[i] & 31, selectors[i] & 31, limits[i] >> 8 & 31
+        bound = lane & segment | limits[i] & 31 & ~segment
+        source = lane - b if mode == _UP else lane + b if mode == _DOWN else lane ^ b
+        source = lane & segment | b & ~segment if mode == _INDEX else source
+        valid[i] = source >= bound if mode == _UP else source <= bound
+        moved[i] = i & ~31 | (source if valid[i] else lane)
+
+
+@instruction("shfl.sync", "b32", "shared", mode=f"! {' '.join(_SHUFFLES)}")
 def shfl(d: Decoder) -> Run:
     dest, value, selector, limits, mask = d.expect(5)
-    mode = d["mode"]
+    mode = _SHUFFLES.index(d["mode"])
 
     def exchange(
         wave: Wave, op: Op, lanes: Lanes, masks: Array, a: Array, b: Array, c: Array
     ) -> Sequence[Array]:
-        lane, b, segment = lanes.index & 31, b & 31, c >> 8 & 31
-        bound = lane & segment | c & 31 & ~segment
-        source = lane - b if mode == "up" else lane + b if mode == "down" else lane ^ b
-        source = lane & segment | b & ~segment if mode == "idx" else source
-        valid = source >= bound if mode == "up" else source <= bound
-        source = np.where(valid, source, lane)
+        moved, valid = np.empty(lanes.size, np.int64), np.empty(lanes.size, bool)
+        _shuffle(lanes.index, b.ravel(), c.ravel(), mode, moved, valid)
         if lanes.whole_warps and not np.count_nonzero(masks != FULL_MASK):
-            return a[np.arange(lanes.size) - lane + source], valid
-        return _from_members(wave, op, lanes, masks, a, source), valid
+            return a.take(moved), valid
+        return _from_members(wave, op, lanes, masks, a, moved & 31), valid
 
     result, in_range = d.pair(dest)
     sources = [d.source(value, "b32"), d.source(selector, "s32"), d.source(limits, "s32")]
