@@ -24,6 +24,7 @@ from ...contracts.reference.program import outputs_of
 from ...contracts.reference.tensors import Mode, tensors_in
 from ...plan.signature import ScalarSpec, Signature, TensorSpec
 from ...plan.view import contiguous_strides
+from .attention import MAX_HEAD_SIZE
 from .records import MAX_OPERATORS_ON_A_DEVICE, too_long
 
 CARD = torch.device("cuda:0")
@@ -152,8 +153,11 @@ def _moved(module: GraphModule) -> Callable[..., Any]:
 
 
 @cache
-def keep_attention_whole() -> None:
-    """On a card it is one library call, whose backend torch would ask the card for."""
+def keep_attention_whole(*, is_the_librarys: bool = True) -> None:
+    """On a card it is one library call, whose backend torch would ask the card for.
+
+    What is not the library's, and does not suit the seed's own kernel, is spelt out.
+    """
     schema = (
         "(Tensor q, Tensor k, Tensor v, Tensor? attn_mask, bool is_causal, float? scale, bool enable_gqa)"
     )
@@ -161,20 +165,14 @@ def keep_attention_whole() -> None:
     torch.library.register_fake(
         "shoal::attention", lambda q, k, v, *_: q.new_empty((*q.shape[:-1], v.shape[-1]))
     )
-    # The operator has no backward. On the card only Inductor's own patterns call it, and they need none.
-    _route_attention(lambda q, dropout_p: not dropout_p and (q.is_cuda or not q.requires_grad))
 
-
-def spell_attention_out() -> None:
-    _route_attention(lambda q, dropout_p: False)
-
-
-def _route_attention(is_whole: Callable[[Tensor, float], bool]) -> None:
     def attention(
         query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, dropout_p: float = 0.0,
         is_causal: bool = False, *, scale: float | None = None, enable_gqa: bool = False,
     ) -> Tensor:  # fmt: skip
-        if is_whole(query, dropout_p):
+        # The operator has no backward. On the card only Inductor's own patterns call it, and they need none.
+        is_forward = not dropout_p and (query.is_cuda or not query.requires_grad)
+        if is_forward and (is_the_librarys or _suits_own_kernel(query, key, value)):
             return torch.ops.shoal.attention(query, key, value, attn_mask, is_causal, scale, enable_gqa)
         if attn_mask is not None and attn_mask.dtype == torch.bool:
             attn_mask = torch.where(attn_mask, 0.0, -torch.inf).to(query.dtype)
@@ -185,3 +183,13 @@ def _route_attention(is_whole: Callable[[Tensor, float], bool]) -> None:
     operator = torch.ops.aten.scaled_dot_product_attention.default
     operator.py_kernels[torch._C.DispatchKey.CompositeImplicitAutograd] = attention
     operator._dispatch_cache.clear()
+
+
+def _suits_own_kernel(query: Tensor, key: Tensor, value: Tensor) -> bool:
+    return query.element_size() <= 4 and all(
+        each.ndim == 4
+        and each.shape[0] <= query.shape[0]
+        and each.shape[1] <= query.shape[1]
+        and each.shape[3] <= MAX_HEAD_SIZE
+        for each in (query, key, value)
+    )

@@ -53,10 +53,46 @@ def sum_of_parts(
     tl.store(out + batch.to(tl.int64) * OUT[0] + i // N * OUT[1] + i % N * OUT[2], total, i < M * N)
 
 
+@triton.jit
+def matvec_kernel(
+    a, b, bias, out, alpha, beta, M: tl.constexpr, K: tl.constexpr, A: tl.constexpr, B: tl.constexpr,
+    BIAS: tl.constexpr, OUT: tl.constexpr, ROWS: tl.constexpr, DEPTH: tl.constexpr,
+):  # fmt: skip
+    """For a `b` of one column, which would waste a tile of `tl.dot`."""
+    batch = (tl.program_id(0) // tl.cdiv(M, ROWS)).to(tl.int64)
+    m = (tl.program_id(0) % tl.cdiv(M, ROWS) * ROWS + tl.arange(0, ROWS)).to(tl.int64)
+    in_m, terms = (m < M) | (M % ROWS == 0), tl.zeros((ROWS, DEPTH), tl.float32)
+    for start in range(0, K, DEPTH):
+        k = (start + tl.arange(0, DEPTH)).to(tl.int64)[None, :]
+        in_k = (k < K) | (K % DEPTH == 0)
+        left = tl.load(a + batch * A[0] + m[:, None] * A[1] + k * A[2], in_m[:, None] & in_k, 0.0)
+        terms += left.to(tl.float32) * tl.load(b + batch * B[0] + k * B[1], in_k, 0.0).to(tl.float32)
+    total = alpha * tl.sum(terms, 1)
+    if bias is not None:
+        total += beta * tl.load(bias + batch * BIAS[0] + m * BIAS[1], in_m, 0.0)
+    tl.store(out + batch * OUT[0] + m * OUT[1], total, in_m)
+
+
+def matvec(a, b, bias, out, alpha, beta):
+    """A tile is long in the direction in which `a` lies in memory."""
+    (batches, M, K), cells = a.shape, knob("matvec.CELLS", [2048, 1024, 4096, 8192])
+    rows = max(cells // triton.next_power_of_2(K), 1 if a.stride(2) == 1 else 32)
+    rows = min(rows, triton.next_power_of_2(M))
+    matvec_kernel[(batches * triton.cdiv(M, rows),)](
+        a, b, bias, out, float(alpha), float(beta), M, K, a.stride(), b.stride(),
+        (out if bias is None else bias).stride(), out.stride(), rows,
+        min(cells // rows, triton.next_power_of_2(K)), num_warps=knob("matvec.num_warps", [2, 4, 8]),
+    )  # fmt: skip
+
+
 def matmul(a, b, bias=None, *, out, alpha=1, beta=1):
     """With too few tiles to fill the card, they are halved, and then K is split among CTAs."""
     a, b, out = (each if each.ndim == 3 else each[None] for each in (a, b, out))
     bias = bias.expand(out.shape) if bias is not None and beta else None
+    if out.shape[1] == 1:
+        a, b, bias, out = (None if each is None else each.transpose(1, 2) for each in (b, a, bias, out))
+    if out.shape[2] == 1 and a.shape[2]:
+        return matvec(a, b, bias, out, alpha, beta)
     (batches, M, N), K = out.shape, a.shape[2]
     is_half, enough = a.element_size() == 2, knob("matmul.CTAS", [96, 48, 192, 384])
     rows = min(knob("matmul.ROWS", [128, 64, 32]), max(16, triton.next_power_of_2(M)))
@@ -145,6 +181,31 @@ def convolution_kernel(
     tl.store(out + ((image * GROUPS + group) * FILTERS + f) * pixels + p, total, (f < FILTERS) & (p < pixels))
 
 
+@triton.jit
+def depthwise_kernel(
+    x, weight, out, X: tl.constexpr, WEIGHT: tl.constexpr, IN: tl.constexpr, OUT: tl.constexpr,
+    TAPS: tl.constexpr, STRIDE: tl.constexpr, PADDING: tl.constexpr, DILATION: tl.constexpr,
+    TRANSPOSED: tl.constexpr, GROUPS: tl.constexpr, FILTERS: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
+    """For groups of one channel, which would waste a tile of `tl.dot`."""
+    pixels: tl.constexpr = OUT[0] * OUT[1] * OUT[2]
+    plane = (tl.program_id(0) // tl.cdiv(pixels, BLOCK)).to(tl.int64)
+    group = plane // FILTERS % GROUPS
+    p = tl.program_id(0) % tl.cdiv(pixels, BLOCK) * BLOCK + tl.arange(0, BLOCK)
+    x += plane // (GROUPS * FILTERS) * X[0] + group * X[1]
+    weight += group * WEIGHT[0] + plane % FILTERS * WEIGHT[1]
+    p_d, p_h = p // (OUT[1] * OUT[2]) if OUT[0] > 1 else 0, p // OUT[2] % OUT[1] if OUT[1] > 1 else 0
+    p_w, total = p % OUT[2] if pixels > OUT[2] else p, tl.zeros((BLOCK,), tl.float32)
+    for line in range(TAPS[0] * TAPS[1]):
+        d, in_d = tap_position(p_d, line // TAPS[1], IN[0], STRIDE[0], PADDING[0], DILATION[0], TRANSPOSED)
+        h, in_h = tap_position(p_h, line % TAPS[1], IN[1], STRIDE[1], PADDING[1], DILATION[1], TRANSPOSED)
+        for tap in tl.range(TAPS[2], loop_unroll_factor=min(TAPS[2], 8)):
+            w, in_w = tap_position(p_w, tap, IN[2], STRIDE[2], PADDING[2], DILATION[2], TRANSPOSED)
+            value = tl.load(x + d * X[2] + h * X[3] + w * X[4], in_d & in_h & in_w, 0.0)
+            total += value.to(tl.float32) * tl.load(weight + line * TAPS[2] + tap).to(tl.float32)
+    tl.store(out + plane * pixels + p, total, p < pixels)
+
+
 def convolution(x, weight, *, stride, padding, dilation, transposed, output_padding, groups, bias=None):
     """Inductor adds any bias in a kernel of its own."""
     rank, taps = x.ndim - 2, weight.shape[2:]
@@ -160,12 +221,19 @@ def convolution(x, weight, *, stride, padding, dilation, transposed, output_padd
     _, filters, channels, _ = weight.shape
     out = x.new_empty((len(x), groups * filters, *sizes))
     ones, zeros = (1,) * (3 - rank), (0,) * (3 - rank)
-    rows = min(knob("convolution.ROWS", [64, 32, 128]), max(16, triton.next_power_of_2(filters)))
-    columns = knob("convolution.COLUMNS", [64, 32, 128])
-    convolution_kernel[(len(x) * triton.cdiv(math.prod(sizes), columns), triton.cdiv(filters, rows), groups)](
+    pixels, given = math.prod(sizes), (
         x, weight, out, (*x.stride()[:2], *zeros, *x.stride()[2:]), weight.stride(), (*ones, *x.shape[2:]),
         (*ones, *sizes), (*ones, *taps), ones + stride, zeros + padding, ones + dilation, transposed, groups,
-        channels, filters, rows, columns, knob("convolution.DEPTH", [16, 32]), PRECISION,
+    )  # fmt: skip
+    if channels == 1 and filters < 8:
+        block = min(knob("depthwise.BLOCK", [512, 256, 1024]), triton.next_power_of_2(max(pixels // 2, 32)))
+        grid = (len(x) * groups * filters * triton.cdiv(pixels, block),)
+        depthwise_kernel[grid](*given, filters, block, num_warps=max(block // 256, 1))
+        return out
+    rows = min(knob("convolution.ROWS", [64, 32, 128]), max(16, triton.next_power_of_2(filters)))
+    columns = knob("convolution.COLUMNS", [64, 32, 128])
+    convolution_kernel[(len(x) * triton.cdiv(pixels, columns), triton.cdiv(filters, rows), groups)](
+        *given, channels, filters, rows, columns, knob("convolution.DEPTH", [16, 32]), PRECISION,
         num_warps=knob("convolution.num_warps", [4, 8]), num_stages=1,
     )  # fmt: skip
     return out

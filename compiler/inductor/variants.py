@@ -18,12 +18,11 @@ from ...contracts.reference.program import load_reference
 from ...contracts.schema.origin import PROBLEM_FILE
 from ...plan.signature import Axes, ScalarSpec, Signature, TensorSpec
 from ...plan.target import TARGETS, allows_tf32
-from ..allowance import is_allowed
-from .capture import Captured, TooLong, capture, keep_attention_whole, spell_attention_out
+from .capture import Captured, TooLong, capture, keep_attention_whole
 from .lowering import lower, pretend, without_fusing_attention
 from .records import Written
 from .tidying import fresh
-from .writing import Variant, Writer
+from .writing import Variant, Writer, allows_attention
 
 MAX_CONSTANT_ELEMENTS = 1 << 16
 MAX_FACTOR = 4  # Of an axis, in a size such as 2 * N.
@@ -37,10 +36,7 @@ class Compilation:
         pretend(contract.target)
         torch.backends.cuda.matmul.allow_tf32 = allows_tf32(contract.precision)
         torch.backends.mkldnn.enabled = False  # pyright: ignore[reportAttributeAccessIssue]
-        if is_allowed("aten.scaled_dot_product_attention.default", library_ops):
-            keep_attention_whole()
-        else:
-            spell_attention_out()
+        keep_attention_whole(is_the_librarys=allows_attention(library_ops))
         with OnTheHost():
             self._run: Callable[..., Any] = load_reference(contract, Path.cwd()).run
         self._sizes: dict[str, tuple[str, int]] = {}  # Each place whose size varies, as a multiple of a name.
@@ -162,8 +158,7 @@ class Compilation:
         if _unbacked(captured):
             raise ValueError("its sizes or numbers depend on its inputs' values, so it is no single graph")
         # Inductor would turn attention that is spelt out back into the library's.
-        is_whole = is_allowed("aten.scaled_dot_product_attention.default", self._library_ops)
-        with contextlib.nullcontext() if is_whole else without_fusing_attention():
+        with contextlib.nullcontext() if allows_attention(self._library_ops) else without_fusing_attention():
             lowered = lower(captured.graph, captured.inputs, self._target)
         tensors = [spec.name for spec in signature.inputs if isinstance(spec, TensorSpec)]
         constants = [fresh(f"constant_{n}", self._contract.inputs) for n in range(len(captured.constants))]

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from ...plan.target import allows_tf32
 from ..allowance import is_allowed
-from . import products
+from . import attention, products
 from .kernels import Functions
 from .records import Kernel, Lowered, Tuning
 from .tidying import expression, fresh, names_in, renamed, rewritten
@@ -99,7 +99,7 @@ class Writer:
         run = f"def run({', '.join(self._inputs)}):\n" + textwrap.indent("\n".join([*sizes, *lines]), "    ")
         code = "\n\n\n".join([*self._functions.texts.values(), run])
         if allows_tf32(self._precision):
-            code = code.replace("_PRECISION = 'ieee'", "_PRECISION = 'tf32'")
+            code = re.sub(r"(_PRECISION\w* = )'ieee'", r"\1'tf32'", code)
         return f"{_imports_of(code)}\n\n{code}\n"
 
     def _body(self, variant: Variant) -> str:
@@ -173,7 +173,9 @@ class Writer:
                 return expression(f"{tensor}.as_strided({shape}, {strides}{start})")
             case ["torch", "ops", "shoal", "attention", _], [q, k, v, mask, causal, scale, gqa]:
                 terms = f"{q}, {k}, {v}, {mask}, is_causal={causal}, scale={scale}, enable_gqa={gqa}"
-                return expression(f"torch.nn.functional.scaled_dot_product_attention({terms})")
+                if allows_attention(self._library_ops):
+                    return expression(f"torch.nn.functional.scaled_dot_product_attention({terms})")
+                return expression(f"{self._functions.copy(attention, 'attention')}({terms})")
             case ["aten", *name], _:
                 return expression(f"torch.ops.aten.{'.'.join(name)}({', '.join(args)})")
             case ["extern_kernels", name], _:
@@ -189,6 +191,10 @@ class Writer:
                 bias, a, b, *rest = args
                 return f"{self._functions.copy(products, 'matmul')}({', '.join([a, b, bias, *rest])})"
         return f"torch.{name}({', '.join(args)})"
+
+
+def allows_attention(library_ops: Sequence[str]) -> bool:
+    return is_allowed("aten.scaled_dot_product_attention.default", library_ops)
 
 
 def _flattened(lines: list[ast.stmt]) -> Iterator[ast.stmt]:

@@ -4,7 +4,7 @@ import functools
 
 import pytest
 from building import shared_builder
-from device_jobs import contract_of
+from device_jobs import built_plans, contract_of
 from gating import assert_passes, errors_of, judged, warm_parts
 
 from shoal.compiler.inductor import api
@@ -89,6 +89,44 @@ def test_its_own_product_splits_a_long_sum_and_adds_the_bias_once():
         shared_builder().build(source, [contract.signature({})], languages=["triton"], library_ops=()).plans
     )
     assert [step.kernel for step in plan.steps] == ["_matmul_kernel", "_sum_of_parts"]
+    assert_passes(judged(contract, source))
+
+
+def tensors(dtype="float32", **shapes):
+    return {name: {"shape": shape, "dtype": dtype} for name, shape in shapes.items()}
+
+
+OWN_KERNELS = {
+    "_matvec_kernel": (
+        tensors(a=[3, 70, 45], b=[3, 45, 1], c=[3, 1, 70], bias=[45]),
+        "torch.bmm(a, b), torch.baddbmm(bias, c, a, beta=2, alpha=3)",
+    ),
+    "_depthwise_kernel": (
+        tensors(x=[2, 3, 7, 9], w=[6, 1, 3, 2]),
+        "F.conv2d(x, w, stride=2, padding=1, dilation=(1, 2), groups=3),"
+        " F.conv_transpose2d(x, w.view(3, 2, 3, 2), stride=2, groups=3),"
+        " F.conv1d(x[:, :, 0], w[:3, :, :, 0], padding=2, groups=3)",
+    ),
+    "_attention_kernel": (
+        tensors("float16", q=[2, 2, 21, 24], k=[2, 1, 70, 24], v=[2, 1, 70, 8], bias=[21, 70]),
+        "F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True),"
+        " F.scaled_dot_product_attention(q, k, v, bias > 1, scale=0.1, enable_gqa=True),"
+        " F.scaled_dot_product_attention(q, k, v, bias, enable_gqa=True)",
+    ),
+}
+
+
+@pytest.mark.parametrize("kernel", OWN_KERNELS)
+def test_a_library_call_that_is_not_allowed_gets_a_kernel_that_suits_it(kernel):
+    inputs, results = OWN_KERNELS[kernel]
+    contract = contract_of(
+        LAYER, inputs=inputs, reference=f"def run({', '.join(inputs)}):\n return {results}"
+    )
+    with warm_parts():
+        source = api.written_seed(contract).source
+    (plan,) = built_plans(source, contract, [{}])
+    own = [step.kernel for step in plan.steps if step.kind == "launch" and step.kernel.startswith("_")]
+    assert len(own) > 1 and set(own) == {kernel}
     assert_passes(judged(contract, source))
 
 
