@@ -53,6 +53,7 @@ class Jitter(Mode):
         self._random = torch.Generator(device).manual_seed(seed)
         self._least_unit = 0.0 if precision in ("native", "tf32") else unit_roundoff(precision)
         self._operand_type, self._chained = operand_type, chained
+        self._has_tensor_cores = False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = name_of(func), kwargs or {}
@@ -84,11 +85,12 @@ class Jitter(Mode):
             values.copy_(_widened(values) + spread.nan_to_num(0, 0, 0) * (draw + draw.sign() / 2))
 
     def _rounded_operands(self, name: str, args: Any) -> Any:
-        if (
-            name not in PRODUCTS
-            or self._operand_type is None
-            or _depth(name, args) < _LEAST_TENSOR_CORE_DEPTH
-        ):
+        if name not in PRODUCTS or self._operand_type is None:
+            return args
+        is_deep = _depth(name, args) >= _LEAST_TENSOR_CORE_DEPTH
+        self._has_tensor_cores |= is_deep
+        # A loop's last chunk may have few tokens. A kernel pads it, and rounds it like the others.
+        if not is_deep and (name == "convolution" or not self._has_tensor_cores):
             return args
         args, unit = list(args), unit_roundoff(self._operand_type)
         for index in PRODUCTS[name]:

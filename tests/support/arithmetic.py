@@ -132,6 +132,11 @@ def gated_layer(x, w, u, scale_first=False, gate=lambda z: 1 / (1 + fast_exp(-z)
     return (gate(z) * tensor_cores(x, u)).astype(x.dtype)
 
 
+def by_chunks(k, v):
+    scaled = (f32(0.3) * k.astype(f32)).astype(bf16)
+    return np.stack([tensor_cores(scaled[t : t + 16].T, v[t : t + 16]) for t in range(0, len(k), 16)])
+
+
 def fast_tanh(x):
     return f32(1) - f32(2) * approximate(1 / (fast_exp(f32(2) * x) + f32(1)))
 
@@ -345,6 +350,13 @@ OPERATORS = {
             "no maximum": lambda *a: residual_attention(*a, subtract=False),
             "a maximum that starts from zero": lambda *a: residual_attention(*a, floor=0),
         },
+    ),
+    "bfloat16 chunks with a short tail": Operator(
+        {name: tensor("T, D", "bfloat16") for name in "kv"},
+        "torch.stack([(0.3 * a.float()).T @ b.float() for a, b in zip(k.split(16), v.split(16))])",
+        "{T: 18, D: 16}",
+        {"the tail is padded": by_chunks},
+        {"the tail's last token is missed": lambda k, v: by_chunks(k[:-1], v[:-1])},
     ),
     "bfloat16 gated layer": Operator(
         {"x": tensor("M, K", "bfloat16"), "w": tensor("K, N", "bfloat16"), "u": tensor("K, N", "bfloat16")},
