@@ -44,7 +44,7 @@ def analyze(
     if (needed := held_bytes(plan, inputs)) > budget.buffer_bytes:
         return _too_large(plan, inputs, needed, budget)
     _collector.collect_if_grown()
-    deadline = time.monotonic() + budget.seconds
+    deadline = time.thread_time() + budget.seconds
     conditions = Conditions(
         budget, Findings(source, filename), checkers, deadline, reruns.POISON, sample, seed
     )
@@ -78,6 +78,7 @@ def _report(replay: Replay, doubts_matter: bool) -> Report:
         launches=tuple(replay.counters),
         input_writers={name: replay.changed_at.get(view.buffer) for name, view in plan.inputs.items()},
         tf32=_tf32(replay),
+        whole_work=replay.ledger.whole_work,
         has_rings=any(has_rings(program.ops) for program in set(replay.programs)),
     )
 

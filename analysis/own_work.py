@@ -20,7 +20,7 @@ _BUDGET = Budget(work=3_000_000_000)
 
 def kernels_matter(plan: Plan, inputs: Mapping[str, Values]) -> bool | None:
     """False if the library had every result without them. None if the Plan cannot be run to its end."""
-    findings, deadline = Findings("", CANDIDATE_FILE), time.monotonic() + _BUDGET.seconds
+    findings, deadline = Findings("", CANDIDATE_FILE), time.thread_time() + _BUDGET.seconds
     conditions = Conditions(_BUDGET, findings, False, deadline, POISON, False, 0, inputs_writable=True)
     replay = _Followed(plan, inputs, conditions)
     replay.add(*plan.inputs.values())

@@ -80,6 +80,7 @@ class Report:
     reordered: tuple["Report", ...] = ()  # Runs in other orders that gave other outputs.
     tf32: Finding | None = None  # Explains a mismatch, if a product cut float32 operands to TF32.
     has_rings: bool = False  # A kernel has a ring or a persistent loop, which a small shape may not wrap.
+    whole_work: int = 0  # That the launches which were sampled would take whole.
 
     def compared(self, judge: Callable[..., list[Finding]], source: str, precision: str) -> list[Finding]:
         """What the oracle's `judge` finds in the outputs, in any order that was run."""

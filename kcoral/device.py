@@ -66,6 +66,14 @@ class Watch:
         finally:
             self._pause(-1)
 
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        """For work in this thread. Only its processor time counts, so a busy host changes no verdict."""
+        began = time.thread_time()
+        with self.paused():
+            yield
+        self._left_s -= time.thread_time() - began
+
     def _enter(self) -> None:
         asked, holding = self._clock(), ExitStack()
         holding.enter_context(self._take())

@@ -99,6 +99,7 @@ class Grid:
         affordable = ((budget.work - launch.conditions.spent) // 2 - 2 * launch.work) // max(each, 1)
         count = min(max(cheap, len(suspects) + 1), max(affordable, 1))
         self._start_chosen([*suspects, *sample.others(rng, _MAX_SAMPLE)], count)
+        self._start_chosen(sample.stretches(budget.stretch_share), MAX_CLUSTERS - len(launch.started))
         self.priced = priced
         return not self._stuck
 

@@ -101,7 +101,7 @@ class LaunchState:
             raise Aborted
         if spent > budget.work:
             raise OutOfBudget(f"the budget of {budget.work:,} units of work")
-        if time.monotonic() > self.conditions.deadline:
+        if time.thread_time() > self.conditions.deadline:
             raise OutOfBudget(f"the limit of {budget.seconds:g} seconds")
 
     def usage(self) -> Usage:

@@ -102,9 +102,10 @@ class Port:
         self._tally.lane_work += len(places.at) * (6 + places.width // 2)
         if places.met == GLOBAL:
             writes = bool(actor.kind & WRITE)
-            # A bulk copy makes no requests of a warp's kind, so its pieces are dealt out as if it did.
-            lanes = places.lanes if actor.unit < 0 else np.arange(len(places.at)) + self._watched[1]
-            self._tally.count_global(op.pc, places.at, lanes, places.width, writes, self._watched)
+            if actor.unit < 0:
+                self._tally.count_global(op.pc, places.at, places.lanes, places.width, writes, self._watched)
+            else:
+                self._tally.count_bulk_global(op.pc, places.at, places.width, writes)
             self._wave.usage.enter(places, notes, writes)
         elif places.met == SHARED and actor.unit >= 0:
             self._tally.count_bulk_shared(op.pc, len(places.at) * places.width)

@@ -1,5 +1,6 @@
 """Which clusters of a large grid run, and what they tell of the rest."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -84,7 +85,7 @@ class Sample:
     def longest(self) -> tuple[int, int]:
         """The cluster and the rank of the CTA to time."""
         effort = self._effort * self._storing
-        position = int((effort >= _NEARLY_AS_LONG * effort.max()).argmax())
+        position = int(np.where(effort >= _NEARLY_AS_LONG * effort.max(), self.survey.stores, -1).argmax())
         ranks = self.survey.effort[position]
         return self.survey.clusters.item(position), int((ranks >= ranks.max() / 2).argmax())
 
@@ -117,6 +118,14 @@ class Sample:
         drawn = rng.integers(x * y * z, size=count + len(corners)).tolist()
         return [one for pair in zip(drawn, corners, strict=False) for one in pair] + drawn[len(corners) :]
 
+    def stretches(self, share: float) -> list[int]:
+        """At the same places in every grid, since most kernels read what lies at their own place."""
+        clusters = self._launch.shape.clusters
+        place = np.random.default_rng(abs(self._launch.conditions.seed)).random() * (1 - share)
+        spans = (place, place + share), (1 - share, 1)
+        ranges = (range(int(start * clusters), math.ceil(stop * clusters)) for start, stop in spans if share)
+        return [cluster for each in ranges for cluster in each if cluster < clusters]
+
     def efforts(self) -> np.ndarray:
         """The warp instructions of each surveyed CTA, by those that have run. An idle one has none."""
         usage, efforts = self._launch.usage(), np.zeros_like(self.survey.effort)
@@ -143,14 +152,17 @@ class Sample:
                 most += alike.max(axis=0) * len(counted[rows])
             else:
                 least += np.median(for_a_store, axis=0) * survey.stores[rows][counted[rows]].sum()
-                most += for_a_store.max(axis=0) * survey.stores[rows].sum()
+                # A cluster with a shorter loop stores less often, but as much outside the loop.
+                stores = survey.stores[rows][survey.stores[rows] > 0, None]
+                most += np.maximum(for_a_store.max(axis=0) * stores, usage.written.max(axis=0)).sum(axis=0)
         return Written(least * stands_for, most * stands_for)
 
     def _by_effort(self, among: np.ndarray, shares: tuple[float, ...]) -> list[int]:
         """Lays these clusters end to end from the shortest, and picks those at these shares of the way."""
         if not len(members := np.flatnonzero(among)):
             return []
-        members = members[self._effort[members].argsort(kind="stable")]
+        # A masked tail runs the same instructions, and moves fewer bytes.
+        members = members[np.lexsort((self.survey.stores[members], self._effort[members]))]
         ends = self._effort[members].cumsum()
         return members[ends.searchsorted(np.array(shares) * ends[-1])].tolist()
 

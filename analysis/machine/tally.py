@@ -159,6 +159,11 @@ class Tally:
         arrays = (self.marks, self._ages, self.distinct, self.memory[pc], self._scratch)
         _count_global(self._table, places, lanes, width, int(writes), watched, *arrays)
 
+    def count_bulk_global(self, pc: int, places: np.ndarray, width: int, writes: bool) -> None:
+        """Its pieces are dealt out like a warp's, but pass the L1 cache by."""
+        self.count_global(pc, places, np.arange(len(places)), width, writes, (0, 0))
+        self.memory[pc, LINES] = 0
+
     def count_shared(self, pc: int, places: np.ndarray, lanes: np.ndarray, width: int) -> None:
         _count_shared(places, lanes, width, self.memory[pc], self._scratch, self._words)
 

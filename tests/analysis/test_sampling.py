@@ -122,3 +122,21 @@ def test_one_long_cta_at_random_may_stand_for_the_grid_and_a_short_one_may_not()
 
     (first,), (second,) = rows_run(1, 1), rows_run(1, 2)
     assert first != second and len(rows_run(10**9, 1)) > 3
+
+
+STORE_IF = 'asm volatile("{ .reg .pred p; setp.lt.u32 p, %1, %2; @p st.global.u32 [%0], 1; }" :: "l"(slots + b * 64 + t), "r"($), "r"(#));'
+
+
+def test_ctas_that_store_little_in_a_loop_are_not_taken_to_write_less_outside_it():
+    store = STORE_IF.replace("$", "i - (b == 5)").replace("#", "2 + 200 * min(abs(b / 50 - 7), 1)")
+    plan, inputs = launched(f'_Pragma("unroll 1") for (int i = 0; i < 200; ++i) {store} out[b * 64 + t] = 1;')
+    twice = plan.model_copy(update={"steps": (*plan.steps, plan.steps[-1].model_copy(update={"grid": (1, 1, 1)}))})  # fmt: skip
+    assert analyze(twice, inputs, sample=True, checkers=False, budget=Budget(3 * 10**8, 1)).findings == ()
+
+
+@pytest.mark.parametrize("grid", [2997, 3000])
+def test_masked_tails_do_not_hide_the_bytes_of_the_other_ctas(grid):
+    store = STORE_IF.replace("$", "t").replace("#", "b % 3 ? 64 : 8")
+    plan, inputs = launched(f"{store} if (t == 0) out[b * 64] = 0;", grid=grid)
+    sampled, whole = (analyze(plan, inputs, sample=sample, checkers=False, budget=SAMPLED).launches[0] for sample in (True, False))  # fmt: skip
+    assert sampled.distinct_sectors_written > 0.95 * whole.distinct_sectors_written

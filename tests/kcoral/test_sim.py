@@ -1,11 +1,12 @@
 import json
+import time
 from contextlib import closing
 
 import pytest
 from device_jobs import DOUBLING, built_job, built_plans, contract_of, cuda_doubling, kinds
 from shoal_command import shoal
 
-from shoal.analysis import Budget
+from shoal.analysis import Budget, analyze
 from shoal.contracts import Baseline, Row, load_contract
 from shoal.contracts.oracle.draws import Draw, Drawing
 from shoal.kcoral.devices.sim.device import PRICING_SEED, SimDevice
@@ -111,6 +112,57 @@ def test_a_row_that_no_sample_settles_runs_whole_if_it_can_and_is_otherwise_inco
     result = sim.run(built_job(source, contract))
     assert [finding.severity for finding in result.findings] == ["incomplete"]
     assert [row.checked for row in result.measurement.rows] == ["full", "none"]
+
+
+PIPELINE = """import torch
+from shoal.compiler import cuda
+kernels = cuda(r'''
+extern "C" __global__ void first(const float* x, float* half) { int i = blockIdx.x * 32 + threadIdx.x; half[i] = x[i]; }
+extern "C" __global__ void second(const float* x, const float* half, float* out, float* copy) {
+  int i = blockIdx.x * 1024 + threadIdx.x;
+  out[i] = $;
+  copy[i] = half[i];
+}''')
+def run(x):
+    half, out, copy = (torch.empty_like(x) for _ in range(3))
+    kernels.first[len(x) // 32, 32](x, half)
+    kernels.second[len(x) // 1024, 1024](x, half, out, copy)
+    return out, copy
+"""  # noqa: E501
+TWO_OUTPUTS = {"reference": "def run(x): return 2 * x, x.clone()", "probes": [{"N": 1024}]}
+
+
+@pytest.mark.parametrize(
+    ("value", "found"),
+    [("2 * half[i]", []), ("2.01f * half[i]", ["mismatch"]), ("2 * fminf(half[i], 8)", ["mismatch"])],
+)
+def test_a_pipeline_too_large_to_run_whole_is_compared_in_stretches(sim, value, found):
+    contract = contract_of(FIELDS | TWO_OUTPUTS, rows=[{"N": 1 << 20}])
+    result = sim.run(built_job(PIPELINE.replace("$", value), contract, seed=1))
+    assert kinds(result) == found
+    assert found or result.measurement.rows[0].checked == "sampled"
+
+
+def test_an_output_that_no_sample_settles_is_compared_though_another_is_settled(sim):
+    source = cuda_doubling("out[i] = 2 * x[i]; if (i % 2) atomicAdd(out + n, x[i]);")
+    source = source.replace("empty_like(x)", "zeros(len(x) + 1, device=x.device)")
+    source = source.replace("return out", "return out[:-1], out[-1:].clone()")
+    reference = "def run(x): return 2 * x, x{}.sum(0, keepdim=True)"
+    for taken, found in (("[1::2]", []), ("", ["mismatch"])):
+        contract = contract_of(FIELDS, reference=reference.format(taken), rows=[{"N": 1 << 16}])
+        assert kinds(sim.run(built_job(source, contract))) == found
+
+
+def test_time_in_which_the_simulator_has_no_processor_is_not_held_against_a_job(sim, monkeypatch):
+    def starved(*args, **kwargs):
+        time.sleep(3 * next(firsts, 0))
+        return analyze(*args, **kwargs)
+
+    firsts = iter([1])
+    monkeypatch.setattr("shoal.kcoral.devices.sim.device.analyze", starved)
+    assert bench(sim, contract=contract_of(FIELDS, rows=[{"N": 1024}]), deadline_s=2.5).findings == ()
+    endless = "float v = x[i]; for (int k = 0; k < 1 << 30; ++k) v = v * v - 1; out[i] = v;"
+    assert "seconds" in bench(sim, endless, deadline_s=0.5).findings[0].message
 
 
 def test_a_modified_input_is_named_with_the_line_that_writes_it(sim):

@@ -1,7 +1,7 @@
 """The `sim` device: outputs from the simulator, and a time estimated from the work that it counted."""
 
 import logging
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Iterable, Mapping, MutableMapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -44,7 +44,10 @@ METHOD = "counted work and a roofline"
 SLACK_FOR_VALUES, SLACK_FOR_INDICES = 1.1, 3.0
 KEPT_PRICINGS = 32
 WHOLE_ROW_FACTOR = 16  # Times the usual work, for a row of which a sample can check nothing.
+STRETCH_FACTORS = 1, 4  # Times the usual work, for each stretch of such a row.
 HOSTILE_SHARE = 16  # Each distribution after the first gets this fraction of the usual work.
+
+Limits = dict[str, Any]  # Changes to a Budget.
 
 _log = logging.getLogger(__name__)
 
@@ -152,35 +155,57 @@ class Simulation:
         trials = self.stock.trials(plan.axes, checking_draws(self.stock, plan.axes, self.job.seed))
         first = next(trials)
         report = self._simulate(plan, first.inputs, self.job.seed)
-        if _compared(report) == "none":
-            report = self._whole(plan, first.inputs, self.job.seed) or report
+        ways = self._wider_ways(report)
+        if report.whole_work <= ways[-1]["whole_launch_work"] and not all(
+            m.any() for m in report.known or ()
+        ):
+            report = self._settled(plan, first, self.job.seed, ways[-1:]) or report
+        elif _compared(report) == "none":
+            report = self._settled(plan, first, self.job.seed, ways) or report
         self._compare(plan, first, report)
-        for seed, trial in enumerate(trials if _compared(report) != "none" else (), self.job.seed + 1):
-            self._compare(plan, trial, self._hostile(plan, trial.inputs, seed))
+        if _compared(report) != "none":
+            self._check_hostile(plan, trials)
         return _compared(report), self._estimate(plan, report)
 
-    def _hostile(self, plan: Plan, inputs: Mapping[str, Values], seed: int) -> Report:
+    def _check_hostile(self, plan: Plan, trials: Iterable[BaseTrial]) -> None:
         """A fault that the values bring out shows in any CTA, so a few will do, if they settle an output."""
+        usual, ways = self.budget.whole_launch_work, list[Limits]()
+        few = {"whole_launch_work": usual // HOSTILE_SHARE, "lone_cluster_work": usual}
+        for seed, trial in enumerate(trials, self.job.seed + 1):
+            if (report := self._settled(plan, trial, seed, ways)) is None:
+                report = self._simulate(plan, trial.inputs, seed, **few)
+            if _compared(report) == "none":
+                ways = self._wider_ways(report)
+                report = self._settled(plan, trial, seed, ways) or report
+            self._compare(plan, trial, report)
+
+    def _wider_ways(self, sample: Report) -> list[Limits]:
+        """For a sample that settles no output, the cheapest first.
+
+        A kernel that reads an earlier one's results needs stretches of both grids. Where many CTAs add to
+        each output even those settle none, so the row gets all spare work.
+        """
         usual = self.budget.whole_launch_work
-        few = self._simulate(
-            plan, inputs, seed, whole_launch_work=usual // HOSTILE_SHARE, lone_cluster_work=usual
-        )
-        return few if _compared(few) != "none" else self._whole(plan, inputs, seed) or few
+        shares = (factor * usual / max(sample.whole_work, 1) for factor in STRETCH_FACTORS)
+        stretched: list[Limits] = [{"stretch_share": share} for share in shares if share < 1 / 3]
+        return [*stretched, {"whole_launch_work": usual * WHOLE_ROW_FACTOR}]
+
+    def _settled(self, plan: Plan, trial: BaseTrial, seed: int, ways: list[Limits]) -> Report | None:
+        """By the first way that settles an output. It removes those that do not."""
+        while ways:
+            report = self._replay(plan, trial.inputs, seed, **ways[0])
+            if not any(finding.kind == "limit" for finding in report.findings):
+                self._note(plan, report.findings)
+                if _compared(report) != "none":
+                    return report
+            del ways[0]
+        return None
 
     def _compare(self, plan: Plan, trial: BaseTrial, report: Report) -> None:
         _log.info("comparing at %s, on %s", describe(plan.axes), DISTRIBUTIONS[trial.distribution])
         with self.watch.paused():
             wrong = report.compared(trial.judge, self.job.source, self.job.contract.precision)
         self._note(plan, wrong)
-
-    def _whole(self, plan: Plan, inputs: Mapping[str, Values], seed: int) -> Report | None:
-        """Where many CTAs add to each output no sample settles one, so the row gets all spare work."""
-        spared = self.budget.whole_launch_work * WHOLE_ROW_FACTOR
-        report = self._replay(plan, inputs, seed, whole_launch_work=spared)
-        if any(finding.kind == "limit" for finding in report.findings):
-            return None
-        self._note(plan, report.findings)
-        return report
 
     def _price(self, plan: Plan, on_secrets: Estimate) -> tuple[Report, Estimate]:
         report = self._priced(plan, self.job.source)
@@ -292,20 +317,13 @@ class Simulation:
         return report
 
     def _replay(
-        self, plan: Plan, inputs: Mapping[str, Values], seed: int = 0, timeline: bool = False, **limits: int
+        self, plan: Plan, inputs: Mapping[str, Values], seed: int = 0, timeline: bool = False, **limits: Any
     ) -> Report:
         self.watch.check()
         budget = replace(self.budget, seconds=min(self.budget.seconds, self.watch.left_s), **limits)
-        return analyze(
-            plan,
-            inputs,
-            source=self.job.source,
-            sample=True,
-            seed=seed,
-            checkers=False,
-            budget=budget,
-            timeline=timeline,
-        )
+        options = {"source": self.job.source, "seed": seed, "budget": budget, "timeline": timeline}
+        with self.watch.computing():
+            return analyze(plan, inputs, sample=True, checkers=False, **options)
 
     def _note(self, plan: Plan, findings: list[Finding] | tuple[Finding, ...]) -> None:
         self.findings += at_shape(findings, plan)
