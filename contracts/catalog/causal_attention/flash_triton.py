@@ -14,7 +14,7 @@ from shoal.compiler import knob
 
 QUERIES = knob("QUERIES", [128, 64])
 KEYS = knob("KEYS", [64, 32, 128])
-STAGES = knob("STAGES", [2, 3])
+STAGES = knob("STAGES", [3, 2])
 
 
 @triton.jit
