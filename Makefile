@@ -18,7 +18,7 @@ $(INSTALLED): pyproject.toml
 
 # A new folder each time: in an old one, the same command would only resume.
 demo: $(INSTALLED)
-	$(BIN)/shoal run cross_entropy --device sim --candidates 7 --out shoal-runs/demo-$$(date +%Y%m%d-%H%M%S)
+	$(BIN)/shoal run cross_entropy --device sim --candidates 6 --out shoal-runs/demo-$$(date +%Y%m%d-%H%M%S)
 
 # A third process uses the time that tests spend waiting. Reordering would leave the few longest for last.
 test: $(INSTALLED)

@@ -21,6 +21,7 @@ from .tally import Tally, Usage
 from .trace import Trace
 
 _T = TypeVar("_T")
+_CHECKS_A_CLOCK = 16  # Reading a thread's processor time is a system call.
 
 
 class Footprint(NamedTuple):
@@ -82,6 +83,7 @@ class LaunchState:
         # The most that any mbarrier of a ring completed, by where the ring is initialized.
         self.most_phases: dict[str, int] = {}
         self._units: dict[object, object] = {}
+        self._checks = 0
 
     def unit(self, kind: Callable[["LaunchState"], _T]) -> _T:
         """The launch's one instance of some state, made when it is first needed."""
@@ -101,7 +103,8 @@ class LaunchState:
             raise Aborted
         if spent > budget.work:
             raise OutOfBudget(f"the budget of {budget.work:,} units of work")
-        if time.thread_time() > self.conditions.deadline:
+        self._checks += 1
+        if self._checks % _CHECKS_A_CLOCK == 1 and time.thread_time() > self.conditions.deadline:
             raise OutOfBudget(f"the limit of {budget.seconds:g} seconds")
 
     def usage(self) -> Usage:
