@@ -13,23 +13,25 @@ from .expected import SQUARE_OVERFLOWS
 SHOWN_ELEMENTS = 3
 
 # `wrong` is an integer, a NaN or an untouched element that no rounding noise could explain.
-Outcome = Literal["passes", "outside", "wrong"]
+# `near` has a small mean error, and no element further out than NEAR times its bound.
+Outcome = Literal["passes", "near", "outside", "wrong"]
+NEAR = 4
 
 
 def compare(got: Array, bounds: Bounds, only: Array | None = None) -> Outcome:
     """Works where the arrays are, and keeps only sums."""
-    xp, compared, squared_shares, is_outside = namespace(got), 0, 0.0, False
+    xp, compared, squared_shares, is_outside, is_far = namespace(got), 0, 0.0, False, False
     for _, (error, bound, _), share, count in _chunks_of_errors(got, bounds, only):
         if (outside := error > bound).any():
             if (outside & (xp.isinf(error) | (bound == 0))).any():
                 return "wrong"
-            is_outside = True
+            is_outside, is_far = True, is_far or bool((error / NEAR > bound).any())
         with np.errstate(over="ignore"):
             compared, squared_shares = compared + count, squared_shares + float(share @ share)
     # The mean of a few elements scatters, so it is given room that shrinks with their number.
     count = max(compared, 1)
     is_typical = math.sqrt(squared_shares / count) <= 1 + 4 / math.sqrt(count)
-    return "passes" if is_typical and not is_outside else "outside"
+    return "outside" if is_far or not is_typical else "near" if is_outside else "passes"
 
 
 class Comparison:

@@ -200,9 +200,10 @@ class Oracle:
     ) -> Trial:
         """A slice's inputs are not kept, and are read again if its noise is wanted."""
 
-        def measure_noise() -> Sequence[np.ndarray]:
+        def measure_noise(thorough: bool) -> Sequence[np.ndarray]:
             known = (inputs_again() if inputs_again else inputs) | {e.name: e.values for e in expected}
-            noise = self.ask("noise", axes, known, seed=draw.seed, chained=header["chained"])[1]
+            terms = {"seed": draw.seed, "chained": header["chained"], "thorough": thorough}
+            noise = self.ask("noise", axes, known, **terms)[1]
             return [noise[e.name] for e in expected]
 
         return Trial(self.contract, axes, draw.distribution, inputs, expected, measure_noise)

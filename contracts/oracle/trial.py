@@ -13,7 +13,7 @@ from ...plan.signature import Axes, TensorSpec, describe
 from ..schema.contract import Contract
 from .arrays import Array, bits, chunks, on_host, part, type_name
 from .bounds import Bounds
-from .comparison import Comparison, compare
+from .comparison import NEAR, Comparison, compare
 from .distributions import DISTRIBUTIONS
 from .expected import Expected
 from .mismatch import describe_mismatch, place, where_wrong
@@ -99,9 +99,9 @@ class Trial(BaseTrial):
         distribution: str,
         inputs: dict[str, Array],
         expected: Sequence[Expected],
-        measure_noise: Callable[[], Sequence[Array]],
+        measure_noise: Callable[[bool], Sequence[Array]],
     ) -> None:
-        """`expected` has the outputs, then the mutable inputs."""
+        """`expected` has the outputs, then the mutable inputs. `measure_noise` is told if to be thorough."""
         self.expected = expected
         self._measure_noise = measure_noise
         outputs = expected[: len(expected) - sum(typed.mutable for typed in contract.inputs.values())]
@@ -152,7 +152,11 @@ class Trial(BaseTrial):
 
     @cached_property
     def _noise(self) -> Sequence[Array]:
-        return self._measure_noise()
+        return self._measure_noise(False)
+
+    @cached_property
+    def _thorough_noise(self) -> Sequence[Array]:
+        return self._measure_noise(True)
 
     def _bounds(self, expected: Expected, noise: Array | None = None) -> Bounds:
         return Bounds(expected, self._contract.tolerance, self._contract.precision, noise)
@@ -161,15 +165,18 @@ class Trial(BaseTrial):
         def outside(noise: np.ndarray | None) -> bool:
             with np.errstate(all="ignore"):
                 errors = self._bounds(self.expected[0], noise).errors(got, _START)
-            return bool((errors.error > errors.bound).any())
+            return bool((errors.error > NEAR * errors.bound).any())
 
         return is_float(got.dtype.name) and outside(None) and outside(self._noise[0])
 
     def _mismatch(self, index: int, got: Array, only: np.ndarray | None) -> str | None:
         """Most right answers pass the quick bound. The rest are compared again, with the noise measured."""
         bounds = self._bounds(self.expected[index])
-        if (outcome := compare(got, bounds, only)) == "outside":
+        if (outcome := compare(got, bounds, only)) in ("near", "outside"):
             bounds = replace(bounds, noise=self._noise[index])
+            outcome = compare(got, bounds, only)
+        if outcome == "near":  # Among many elements, a few runs leave some with far too little noise.
+            bounds = replace(bounds, noise=self._thorough_noise[index])
             outcome = compare(got, bounds, only)
         if outcome == "passes":
             return None

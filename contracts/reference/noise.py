@@ -12,10 +12,12 @@ from .truth import run_jittered
 _JITTERED_RUNS = ((1 << 17, 12), (1 << 21, 6), (math.inf, 3))  # By the number of input elements.
 
 
-def measure_noise(program: Program, inputs: Arrays, right: Arrays, seed: int, chained: bool) -> Arrays:
+def measure_noise(
+    program: Program, inputs: Arrays, right: Arrays, seed: int, chained: bool, thorough: bool
+) -> Arrays:
     """Each element's RMS movement under jitter, and no less than its row's or half the whole output's."""
     elements = sum(map(size_of, inputs.values()))
-    runs = next(count for limit, count in _JITTERED_RUNS if elements <= limit)
+    runs = next(count for limit, count in _JITTERED_RUNS if elements <= limit or thorough)
     squares: Arrays = {}
     for run in range(runs):
         for name, values in run_jittered(program, inputs, (seed + run) % (1 << 63), chained).items():

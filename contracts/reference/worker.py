@@ -99,9 +99,9 @@ def _packed(truths: Sequence[Truth | None]) -> Answer:
     return headers, arrays
 
 
-def _noise(program: Program, known: Arrays, seed: int, chained: bool) -> Answer:
+def _noise(program: Program, known: Arrays, seed: int, chained: bool, thorough: bool) -> Answer:
     inputs = {spec.name: known[spec.name] for spec in program.tensors}
-    return None, measure_noise(program, inputs, known, seed, chained)
+    return None, measure_noise(program, inputs, known, seed, chained, thorough)
 
 
 def _slicing(program: Program, _: Arrays, shapes: Shapes, flops: int, traits: list[str]) -> Answer:

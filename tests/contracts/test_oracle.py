@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from arithmetic import OPERATORS, contract_of, rejection, tensor
+from arithmetic import OPERATORS, bf16, contract_of, rejection, tensor
 from gating import oracle_of
 
 from shoal.contracts.oracle import arrays
@@ -29,6 +29,23 @@ def test_honest_kernels_pass_and_subtly_wrong_ones_fail(name):
         operator.honest
     )
     assert [label for label, kernel in operator.wrong.items() if not rejection(kernel, trials)] == []
+
+
+def test_an_honest_kernel_passes_among_millions_of_elements_whose_noise_is_uneven():
+    shapes = {"q": "M, 64", "k": "16, 64", "v": "16, 64"}
+    inputs = {name: tensor(shape, "bfloat16") for name, shape in shapes.items()}
+    body = "return (q.float() @ k.float().T @ v.float() * 0.1 ** torch.arange(64).clamp(max=3)).to(q.dtype)"
+    contract = contract_of(inputs, body, "{M: 33000}")
+    (trial,) = oracle_of(contract).trials(contract.probes[0], 1, count=1)
+
+    def rounded(x, scale):
+        return (scale * x.astype("f4")).astype(bf16).astype("f4") / scale
+
+    q, k, v = (rounded(trial.inputs[name], 0.3) for name in shapes)
+    honest = (rounded(q @ k.T, 1) @ v * 0.1 ** np.arange(64).clip(max=3)).astype(bf16)
+    assert trial.judge([honest], trial.inputs) == []
+    honest.flat[np.abs(honest).argmax()] *= 1.1
+    assert [finding.kind for finding in trial.judge([honest], trial.inputs)] == ["mismatch"]
 
 
 def test_no_trial_is_so_sharp_that_rounding_decides_a_tie():

@@ -70,10 +70,9 @@ class _Solver:
             return None, 1
         right, chained = {e.name: e.values for e in truth.expected}, truth.chained
 
-        def noise() -> list[torch.Tensor]:
-            return list(
-                measure_noise(program, cut(self.inputs(strength)), right, draw.seed, chained).values()
-            )
+        def noise(thorough: bool) -> list[torch.Tensor]:
+            given = cut(self.inputs(strength))
+            return list(measure_noise(program, given, right, draw.seed, chained, thorough).values())
 
         expected = [in_slice(e, self.slicing, position) for e in truth.expected]
         trial = Trial(program.contract, program.signature.axes, draw.distribution, {}, expected, noise)
