@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.source import ConstantSource
+from torch._meta_registrations import calc_conv_nd_return_shape
 from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -183,6 +184,39 @@ def keep_attention_whole(*, is_the_librarys: bool = True) -> None:
     operator = torch.ops.aten.scaled_dot_product_attention.default
     operator.py_kernels[torch._C.DispatchKey.CompositeImplicitAutograd] = attention
     operator._dispatch_cache.clear()
+
+
+def with_opaque_convolutions(module: GraphModule) -> GraphModule:
+    """Inductor would fix a convolution's channels and groups. As it does, this adds the bias apart."""
+    _define_convolution()
+    aten, graph = torch.ops.aten, module.graph
+    for node in graph.find_nodes(op="call_function", target=aten.convolution.default):
+        x, weight, bias, stride, *rest = node.args
+        with graph.inserting_before(node):
+            result = graph.call_function(torch.ops.shoal.convolution.default, (x, weight, stride, *rest))
+            if bias is not None:
+                shape = [-1] + [1] * (node.meta["val"].ndim - 2)
+                bias = graph.call_function(aten.view.default, (bias, shape))
+                result = graph.call_function(aten.add.Tensor, (result, bias))
+        node.replace_all_uses_with(result)
+        graph.erase_node(node)
+    module.recompile()
+    return module
+
+
+@cache
+def _define_convolution() -> None:
+    def fake(x: Tensor, weight: Tensor, *terms: Any) -> Tensor:
+        stride, padding, dilation, transposed, extra, groups = terms
+        sizes = calc_conv_nd_return_shape(
+            x, weight, stride, padding, dilation, transposed, groups, extra if transposed else None
+        )
+        return x.new_empty(sizes)
+
+    schema = "int[] stride, int[] padding, int[] dilation, bool transposed, int[] extra, SymInt groups"
+    tags = [torch.Tag.needs_contiguous_strides]
+    torch.library.define("shoal::convolution", f"(Tensor x, Tensor weight, {schema}) -> Tensor", tags=tags)
+    torch.library.register_fake("shoal::convolution", fake)
 
 
 def _suits_own_kernel(query: Tensor, key: Tensor, value: Tensor) -> bool:

@@ -18,7 +18,7 @@ from ...contracts.reference.program import load_reference
 from ...contracts.schema.origin import PROBLEM_FILE
 from ...plan.signature import Axes, ScalarSpec, Signature, TensorSpec
 from ...plan.target import TARGETS, allows_tf32
-from .capture import Captured, TooLong, capture, keep_attention_whole
+from .capture import Captured, TooLong, capture, keep_attention_whole, with_opaque_convolutions
 from .lowering import lower, pretend, without_fusing_attention
 from .records import Written
 from .tidying import fresh
@@ -157,9 +157,10 @@ class Compilation:
             captured = capture(self._run, signature, sizes, precision, reads_host_values=True)
         if _unbacked(captured):
             raise ValueError("its sizes or numbers depend on its inputs' values, so it is no single graph")
+        graph = with_opaque_convolutions(captured.graph) if symbolic and self._has_domain else captured.graph
         # Inductor would turn attention that is spelt out back into the library's.
         with contextlib.nullcontext() if allows_attention(self._library_ops) else without_fusing_attention():
-            lowered = lower(captured.graph, captured.inputs, self._target)
+            lowered = lower(graph, captured.inputs, self._target)
         tensors = [spec.name for spec in signature.inputs if isinstance(spec, TensorSpec)]
         constants = [fresh(f"constant_{n}", self._contract.inputs) for n in range(len(captured.constants))]
         symbols = {str(size.node._expr): name for name, size in captured.sizes.items()}

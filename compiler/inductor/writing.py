@@ -39,6 +39,7 @@ _GRIDS = {
 }
 # Inductor's masks count on no block being larger.
 _LARGEST = {"XBLOCK": 4096, "YBLOCK": 1024, "ZBLOCK": 1024, "R0_BLOCK": 65536, "num_warps": 32}
+_CONVOLUTION_TERMS = "stride", "padding", "dilation", "transposed", "output_padding", "groups"
 _BOOKKEEPING = re.compile(
     r"del |args\.clear|torch\.cuda\.|assert_|.* = (?:args$|get_raw_stream|copy_if_misal)"
 )
@@ -176,6 +177,9 @@ class Writer:
                 if allows_attention(self._library_ops):
                     return expression(f"torch.nn.functional.scaled_dot_product_attention({terms})")
                 return expression(f"{self._functions.copy(attention, 'attention')}({terms})")
+            case ["torch", "ops", "shoal", "convolution", _], [x, weight, *terms]:
+                named = [f"{name}={term}" for name, term in zip(_CONVOLUTION_TERMS, terms, strict=True)]
+                return expression(self._library("convolution", [x, weight, *named, "bias=None"]))
             case ["aten", *name], _:
                 return expression(f"torch.ops.aten.{'.'.join(name)}({', '.join(args)})")
             case ["extern_kernels", name], _:

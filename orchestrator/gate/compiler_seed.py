@@ -29,10 +29,11 @@ def seed_from(stock: Stock, builder: Builder) -> Written:
         return seed
     has_choices = any(len(tuning.settings) > 1 for row in seed.tunings for tuning in row)
     source = with_picks(seed, priced_rows(stock)) if has_choices else seed.source
-    signatures = [
-        contract.signature(axes) for axes in (*contract.probes, *(row.axes for row in contract.rows))
-    ]
+    unseen = domain_shapes(contract, DOMAIN_DRAWS)
+    signatures = [*map(contract.signature, (*contract.probes, *(row.axes for row in contract.rows), *unseen))]
     build = builder.build(source, signatures, languages=contract.languages, library_ops=contract.library_ops)
+    if build.ruled_out:
+        return Written(failure="it fixes a size that the contract's `domain` lets vary")
     if not build.plans:
         return Written(failure=f"its code does not build: {build.findings[-1].message.splitlines()[0]}")
     return Written(source=source)

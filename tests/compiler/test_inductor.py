@@ -169,3 +169,27 @@ def test_the_compilers_work_is_kept_on_disk_by_content(monkeypatch):
     assert first.source and api.written_seed(contract.model_copy(update={"name": "renamed"})) == first
     with pytest.raises(NameError):
         api.written_seed(contract.model_copy(update={"precision": "tf32"}))
+
+
+@pytest.mark.parametrize("library_ops", [(), "convolution"])
+def test_a_convolutions_channels_may_vary_over_a_domain(library_ops):
+    contract = contract_of(
+        NORM,
+        inputs=tensors(x=[2, "M", "N"], w=["M", 1, 3], b=["M"]),
+        reference="def run(x, w, b):\n    return F.conv1d(x, w, b, padding=1, groups=len(w))\n",
+        domain={"M": [2, 40]},
+        library_ops=library_ops,
+    )
+    with warm_parts():
+        source = compiler_seed(contract).source
+    assert "groups=M" in source
+    assert_passes(judged(contract, source))
+
+
+def test_no_seed_is_given_that_would_serve_only_part_of_a_domain():
+    reference = "def run(x, seen):\n    return x * int(str(len(x))[-1])\n"
+    with warm_parts():
+        assert (
+            "`domain`"
+            in compiler_seed(contract_of(NORM, reference=reference, domain={"M": [1, 900]})).failure
+        )
