@@ -85,12 +85,14 @@ def baseline_note(record: Queries) -> str:
 
 def ending_text(measurement: Measurement) -> str:
     """The baseline, the best and the bound, row by row."""
-    heads = ("row", "baseline", "its us", f"best us ({measurement.cell.timing})", "bound us", "speedup")
+    best = f"best us ({measurement.cell.timing})"
+    heads = ("row", "baseline", "its us", best, "bound us", "of bound", "speedup")
     rows = (
         (
             describe(row.axes),
             row.baseline or measurement.cell.baseline,
             *("-" if us is None else f"{us:.2f}" for us in (row.baseline_us, row.latency_us, row.bound_us)),
+            _percent(row.roofline_share),
             f"{row.speedup:.3f}x",
         )
         for row in measurement.rows

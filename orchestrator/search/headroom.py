@@ -49,7 +49,7 @@ def remarks_on(contract: Contract, gaps: Sequence[Gap], timing: str) -> Iterator
     is_gpu, names = TARGETS[contract.target].is_gpu, [describe(row.axes) for row in contract.rows]
     most = contract.score([max(gap.baseline_us / gap.bound_us, 1) for gap in gaps])
     rows = [
-        f"\n  {name}: {gap.baseline} takes {gap.baseline_us:.2f} us, and the bound is {gap.bound_us:.2f} us"
+        f"\n  {name}: {gap.baseline} takes {gap.baseline_us:.2f} us, and the bound is {gap.bound_us:.4g} us"
         for name, gap in zip(names[:ROWS_SHOWN], gaps, strict=False)
     ]
     # No card sustains its data sheet's rates, and no kernel avoids its launch.
@@ -60,7 +60,7 @@ def remarks_on(contract: Contract, gaps: Sequence[Gap], timing: str) -> Iterator
     yield "headroom", said + "".join(rows)
     short, tight = [], []
     for name, gap, reachable_us in zip(names, gaps, reachable, strict=True):
-        if is_gpu and gap.bound_us < LAUNCH_US:
+        if is_gpu and gap.baseline_us < 2 * LAUNCH_US:
             short.append(name)
         elif gap.baseline_us <= LITTLE_TO_WIN * reachable_us:
             tight.append(name)

@@ -83,7 +83,7 @@ def test_a_measured_row_takes_its_own_fastest_contender(monkeypatch):
 
 @pytest.mark.parametrize(
     ("baseline_us", "bound_us", "warning"),
-    [(300, 100, None), (120, 100, "within 10%"), (2.7, 0.3, "launch overhead")],
+    [(300, 100, None), (120, 100, "within 10%"), (2.7, 0.3, "launch overhead"), (15, 0.3, None)],
 )
 def test_a_run_warns_where_there_is_little_to_win(baseline_us, bound_us, warning):
     said = dict(remarks_on(contract_of(FIELDS), [Gap("eager", baseline_us, bound_us)], "estimated"))
