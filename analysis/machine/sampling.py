@@ -12,6 +12,8 @@ from .tally import Tally, Usage
 
 _NEARLY_AS_LONG = 0.99
 _MAX_WAYS, _MAX_PAIRS = 8, 2
+# The survey may take working CTAs for idle. These places do not fall in step with a grid's rows.
+_OF_THE_IDLE = 0.146, 0.382, 0.618, 0.854, 0.528
 
 
 class Written(NamedTuple):
@@ -91,7 +93,7 @@ class Sample:
 
     def priced(self) -> list[int]:
         """Clusters that stand for the grid's work. Neither a seed nor CTAs that do nothing move them."""
-        chosen = [*self._by_effort(self._storing, (0.3, 0.7)), *self._by_effort(~self._storing, (0.5,))]
+        chosen = [*self._by_effort(self._storing, (0.3, 0.7)), *self._by_effort(~self._storing, _OF_THE_IDLE)]
         return self.survey.clusters[chosen].tolist()
 
     def suspects(self, rng: np.random.Generator) -> list[int]:

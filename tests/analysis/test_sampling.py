@@ -107,6 +107,19 @@ def test_idle_ctas_do_not_lower_an_estimate(name, budget):
     assert 0.98 < latency(IDLE[name][0], **IDLE[name][1]) / latency("", grid=64) < 1.1
 
 
+@pytest.mark.parametrize("width", [50, 100, 300])
+def test_working_ctas_that_the_survey_takes_for_idle_are_priced(width):
+    """Thread 0 alone would find work only in the first ten CTAs of each row. The last two are idle."""
+    found = f"int limit = __shfl_xor_sync(~0u, t % 2 ? {width - 2} : 10, 1); limit = max(limit, __shfl_xor_sync(~0u, limit, 1));"
+    plan, inputs = launched(
+        f"{found} if ((b + {width - 1}) % {width} >= limit - t % 1) return; slots[b * 64 + t] = x[b * 64 + t];",
+        rows=1,
+    )
+    plan = plan.model_copy(update={"outputs": plan.outputs[1:]})
+    sampled, whole = (analyze(plan, inputs, sample=sample, checkers=False, budget=SAMPLED).launches[0] for sample in (True, False))  # fmt: skip
+    assert sampled.distinct_sectors_written > 0.9 * whole.distinct_sectors_written
+
+
 def test_an_input_that_is_returned_need_not_be_written_whole():
     plan, inputs = launched("if (t == 0) ((float*)x)[b * 64] = 2;")
     in_place = plan.model_copy(update={"outputs": (plan.inputs["arg0"],)})
