@@ -22,4 +22,4 @@ rows:  # Qwen3-Next, on one of four tensor-parallel GPUs.
   - {T: 2048, H: 4, HV: 8, N: 12}
 probes:
   - {T: 150, H: 1, HV: 2, N: 3}
-seeds: [chunked.py]
+seeds: [two_stages.py]

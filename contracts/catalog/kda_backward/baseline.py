@@ -1,20 +1,30 @@
-"""Written from FLA's interface, and never run: it needs a GPU."""
+"""FLA's own forward and backward passes. Calling them without autograd lets the simulator trace them."""
 
-import torch
-from fla.ops.kda import chunk_kda
+from types import SimpleNamespace
+from unittest import mock
+
+from fla.ops.kda.chunk import ChunkKDAFunction, chunk_kda
 
 
 def run(q, k, v, g, beta, A_log, dt_bias, scale, initial_state, cu_seqlens, do, dfinal_state):
-    with torch.enable_grad():
-        leaves = [
-            each.detach().requires_grad_() for each in (q, k, v, g, beta, A_log, dt_bias, initial_state)
-        ]
-        output, final_state = chunk_kda(
-            *leaves[:5],
+    context, arguments = SimpleNamespace(), []
+    context.save_for_backward = lambda *tensors: setattr(context, "saved_tensors", tensors)
+
+    def forward(*given):
+        arguments.extend(given)
+        return ChunkKDAFunction.forward(context, *given)
+
+    with mock.patch.object(ChunkKDAFunction, "apply", forward):
+        outputs = chunk_kda(
+            q,
+            k,
+            v,
+            g,
+            beta,
             scale=scale,
-            A_log=leaves[5],
-            dt_bias=leaves[6],
-            initial_state=leaves[7],
+            A_log=A_log,
+            dt_bias=dt_bias,
+            initial_state=initial_state,
             cu_seqlens=cu_seqlens,
             lower_bound=-5.0,
             safe_gate=True,
@@ -24,5 +34,7 @@ def run(q, k, v, g, beta, A_log, dt_bias, scale, initial_state, cu_seqlens, do, 
             use_gate_in_kernel=True,
             use_beta_sigmoid_in_kernel=True,
         )
-        gradients = torch.autograd.grad((output, final_state), leaves, (do, dfinal_state))
-    return output.detach(), final_state.detach(), *gradients
+    gradients = dict(
+        zip(map(id, arguments), ChunkKDAFunction.backward(context, do, dfinal_state), strict=False)
+    )
+    return *outputs, *(gradients[id(x)] for x in (q, k, v, g, beta, A_log, dt_bias, initial_state))

@@ -25,4 +25,4 @@ rows:
   - {T: 512, H: 4, HV: 8, N: 2}
 probes:
   - {T: 45, H: 1, HV: 2, N: 2}
-seeds: [sliced_passes.py]
+seeds: [both_walks.py]

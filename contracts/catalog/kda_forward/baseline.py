@@ -1,4 +1,4 @@
-"""Written from FLA's interface, and never run: it needs a GPU."""
+"""FLA's forward pass."""
 
 from fla.ops.kda import chunk_kda
 

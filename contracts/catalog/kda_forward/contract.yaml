@@ -22,4 +22,4 @@ rows:
   - {T: 2048, H: 8, N: 6}
 probes:
   - {T: 150, H: 2, N: 3}
-seeds: [recurrent.py]
+seeds: [two_stages.py]
