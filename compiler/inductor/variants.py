@@ -39,6 +39,7 @@ class Compilation:
         keep_attention_whole(is_the_librarys=allows_attention(library_ops))
         with OnTheHost():
             self._run: Callable[..., Any] = load_reference(contract, Path.cwd()).run
+        getattr(self._run, "__globals__", {}).setdefault("len", _length)
         self._sizes: dict[str, tuple[str, int]] = {}  # Each place whose size varies, as a multiple of a name.
         self._readings: dict[str, str] = {}  # The Python that reads each of those names.
         self._varying: list[str] = []  # Those places, and other facts that vary.
@@ -207,6 +208,11 @@ class Compilation:
             if isinstance(spec, TensorSpec) and spec.values is not None:
                 names[spec.name] = torch.tensor(spec.values)
         return all(eval(condition, names) for condition in conditions)
+
+
+def _length(sized: Any) -> Any:
+    """Python's own `len` would turn a symbolic size into a number."""
+    return sized.shape[0] if isinstance(sized, torch.Tensor) else len(sized)
 
 
 def _unbacked(captured: Captured) -> bool:

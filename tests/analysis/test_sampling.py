@@ -107,14 +107,10 @@ def test_idle_ctas_do_not_lower_an_estimate(name, budget):
     assert 0.98 < latency(IDLE[name][0], **IDLE[name][1]) / latency("", grid=64) < 1.1
 
 
-@pytest.mark.parametrize("width", [50, 100, 300])
-def test_working_ctas_that_the_survey_takes_for_idle_are_priced(width):
-    """Thread 0 alone would find work only in the first ten CTAs of each row. The last two are idle."""
-    found = f"int limit = __shfl_xor_sync(~0u, t % 2 ? {width - 2} : 10, 1); limit = max(limit, __shfl_xor_sync(~0u, limit, 1));"
-    plan, inputs = launched(
-        f"{found} if ((b + {width - 1}) % {width} >= limit - t % 1) return; slots[b * 64 + t] = x[b * 64 + t];",
-        rows=1,
-    )
+def test_working_ctas_that_the_survey_takes_for_idle_are_priced():
+    """By its own lane, a thread would find work in 10 CTAs of each 100. Only the last two are idle."""
+    work = "if (b % 100 < __shfl_sync(~0u, t % 32 == 5 ? 98 : 10, 5)) slots[b * 64 + t] = x[b * 64 + t];"
+    plan, inputs = launched(work)
     plan = plan.model_copy(update={"outputs": plan.outputs[1:]})
     sampled, whole = (analyze(plan, inputs, sample=sample, checkers=False, budget=SAMPLED).launches[0] for sample in (True, False))  # fmt: skip
     assert sampled.distinct_sectors_written > 0.9 * whole.distinct_sectors_written

@@ -187,7 +187,7 @@ def test_a_convolutions_channels_may_vary_over_a_domain(library_ops):
 
 
 def test_no_seed_is_given_that_would_serve_only_part_of_a_domain():
-    reference = "def run(x, seen):\n    return x * int(str(len(x))[-1])\n"
+    reference = "def run(x, seen):\n    return x * (int(len(x)) % 10)\n"
     with warm_parts():
         assert (
             "`domain`"
