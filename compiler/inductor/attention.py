@@ -1,5 +1,6 @@
 """Plain Triton flash attention, copied into a seed whose contract does not allow the library's."""
 
+import torch
 import triton
 import triton.language as tl
 
@@ -81,12 +82,14 @@ def attention(q, k, v, mask, *, is_causal, scale, enable_gqa):
     mask = None if mask is None else mask.expand(batch, heads, queries, keys)
     out, narrowing = q.new_empty((batch, heads, queries, width)), q.element_size() // 2
     rows = min(knob("attention.QUERIES", [128, 64]) // narrowing, max(16, triton.next_power_of_2(queries)))
+    is_cramped = torch.cuda.get_device_properties(q.device).shared_memory_per_block_optin < 160 << 10
+    step = max(knob("attention.KEYS", [64, 32, 128]) // narrowing // (2 if is_cramped else 1), 16)
     attention_kernel[(batch * heads, triton.cdiv(queries, rows))](
         q, k, v, mask, out, float(depth**-0.5 if scale is None else scale),
         q.stride(), k.stride(), v.stride(), (q if mask is None else mask).stride(),
         (heads, k.shape[1], v.shape[1]), (queries, keys, depth, width),
         *(max(16, triton.next_power_of_2(size)) for size in (depth, width)),
-        rows, knob("attention.KEYS", [64, 32, 128]) // narrowing, is_causal, PRECISION,
+        rows, step, is_causal, PRECISION,
         num_warps=8 if rows * narrowing == 128 else 4, num_stages=knob("attention.num_stages", [3, 2]),
     )  # fmt: skip
     return out

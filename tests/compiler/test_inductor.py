@@ -193,3 +193,12 @@ def test_no_seed_is_given_that_would_serve_only_part_of_a_domain():
             "`domain`"
             in compiler_seed(contract_of(NORM, reference=reference, domain={"M": [1, 900]})).failure
         )
+
+
+def test_the_seeds_own_kernels_fit_a_card_with_little_shared_memory():
+    inputs = tensors("float16", q=[1, 4, 256, 128], mask=[256, 256], a=[2048, 512])
+    reference = "def run(q, mask, a):\n    return F.scaled_dot_product_attention(q, q, q, mask), a @ a.T\n"
+    contract = contract_of(LAYER, inputs=inputs, reference=reference, target="sm_86")
+    with warm_parts():
+        (plan,) = built_plans(api.written_seed(contract).source, contract, [{}])
+    assert {step.kernel for step in plan.steps} == {"_attention_kernel", "_matmul_kernel"}

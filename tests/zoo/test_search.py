@@ -48,7 +48,9 @@ def test_a_prompt_shows_candidates_for_its_own_kind_of_device(name):
 
 def test_with_our_own_banned_a_prompt_names_a_long_file_and_shows_only_whole_kernels():
     contract = load_contract("gdn_prefill")
-    prompt = shown_for(contract.model_copy(update={"banned": ("gdn_prefill/chunked", "gdn_prefill/two_stages", "kda_*")}))
+    prompt = shown_for(
+        contract.model_copy(update={"banned": ("gdn_prefill/chunked", "gdn_prefill/two_stages", "kda_*")})
+    )
     assert re.search(r"^- tirx-kernels/\S*gdn", prompt.task, re.MULTILINE)
     assert prompt.zoo and all(Zoo().named(name).source.strip() in prompt.task for name in prompt.zoo)
     assert "inverse_of_unit_lower" not in prompt.task
