@@ -101,7 +101,7 @@ class Trial(BaseTrial):
         expected: Sequence[Expected],
         measure_noise: Callable[[bool], Sequence[Array]],
     ) -> None:
-        """`expected` has the outputs, then the mutable inputs. `measure_noise` is told if to be thorough."""
+        """`expected` has the outputs, then the mutable inputs. `measure_noise(True)` takes more runs."""
         self.expected = expected
         self._measure_noise = measure_noise
         outputs = expected[: len(expected) - sum(typed.mutable for typed in contract.inputs.values())]
