@@ -155,13 +155,12 @@ class Simulation:
         trials = self.stock.trials(plan.axes, checking_draws(self.stock, plan.axes, self.job.seed))
         first = next(trials)
         report = self._simulate(plan, first.inputs, self.job.seed)
-        ways = self._wider_ways(report)
-        if report.whole_work <= ways[-1]["whole_launch_work"] and not all(
-            m.any() for m in report.known or ()
-        ):
-            report = self._settled(plan, first, self.job.seed, ways[-1:]) or report
+        misses_an_output = not all(mask.any() for mask in report.known or ())
+        if misses_an_output and report.whole_work <= self._spare_work:
+            whole = {"whole_launch_work": self._spare_work}
+            report = self._settled(plan, first, self.job.seed, [whole]) or report
         elif _compared(report) == "none":
-            report = self._settled(plan, first, self.job.seed, ways) or report
+            report = self._settled(plan, first, self.job.seed, self._wider_ways(report)) or report
         self._compare(plan, first, report)
         if _compared(report) != "none":
             self._check_hostile(plan, trials)
@@ -188,7 +187,11 @@ class Simulation:
         usual = self.budget.whole_launch_work
         shares = (factor * usual / max(sample.whole_work, 1) for factor in STRETCH_FACTORS)
         stretched: list[Limits] = [{"stretch_share": share} for share in shares if share < 1 / 3]
-        return [*stretched, {"whole_launch_work": usual * WHOLE_ROW_FACTOR}]
+        return [*stretched, {"whole_launch_work": self._spare_work}]
+
+    @property
+    def _spare_work(self) -> int:
+        return self.budget.whole_launch_work * WHOLE_ROW_FACTOR
 
     def _settled(self, plan: Plan, trial: BaseTrial, seed: int, ways: list[Limits]) -> Report | None:
         """By the first way that settles an output. It removes those that do not."""
